@@ -1,0 +1,17 @@
+"""Bayesian curves with a known shape, on JAX and NumPyro."""
+
+from constrained_gp import basis, covariance, distributions, inference, models
+from constrained_gp.fitting.curve import fit
+from constrained_gp.fitting.sampling import ConvergenceWarning
+from constrained_gp.results.curve_fit import CurveFit
+
+__all__ = [
+    "ConvergenceWarning",
+    "CurveFit",
+    "basis",
+    "covariance",
+    "distributions",
+    "fit",
+    "inference",
+    "models",
+]

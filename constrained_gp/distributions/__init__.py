@@ -1,0 +1,5 @@
+"""NumPyro distributions."""
+
+from constrained_gp.distributions.truncated_normal import TruncatedMultivariateNormal
+
+__all__ = ["TruncatedMultivariateNormal"]

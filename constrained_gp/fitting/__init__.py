@@ -1,0 +1,1 @@
+"""Checks and scales data, and picks the program and the sampler."""

@@ -1,0 +1,112 @@
+"""`fit`: one curve, from data in the user's units to a result."""
+
+from typing import Any
+
+import numpy as np
+from numpyro.distributions import Distribution
+
+from constrained_gp import checks, spline
+from constrained_gp.columns import read_rows
+from constrained_gp.fitting.knots import given_knots, warped_knots
+from constrained_gp.fitting.sampling import Sampling
+from constrained_gp.models.families import reduce_rows
+from constrained_gp.models.priors import PRIORS
+from constrained_gp.models.regression import Regression, RegressionData
+from constrained_gp.models.shapes import SHAPES
+from constrained_gp.models.sites import Hyperparameter, check_setting
+from constrained_gp.results.curve_fit import CurveFit, Scale, watched_curve
+
+
+def fit(
+    x: Any,
+    y: Any,
+    shape: str = "increasing",
+    *,
+    prior: str = "threshold",
+    family: str = "gaussian",
+    noise: str | None = None,
+    domain: tuple[float, float] | None = None,
+    num_knots: int | None = None,
+    knots: Any = None,
+    nu: Hyperparameter | None = None,
+    length_scale: Hyperparameter | None = None,
+    sampler: str = "elliptical",
+    num_chains: int = 4,
+    num_warmup: int | None = None,
+    num_samples: int | None = None,
+    seed: int = 0,
+    progress_bar: bool = True,
+) -> CurveFit:
+    """Fit a curve of a known shape to y against x.
+
+    Args:
+        x: The predictor: a list, an array or a data frame's column, in any units.
+        y: The response, likewise.
+        shape: "increasing" or "decreasing". Flat stretches are allowed.
+        prior: "threshold", "truncated_normal", "global_shrinkage" or "global_local".
+        family: The law of the noise: "gaussian".
+        noise: "varying" lets the size of the noise change smoothly with x, and is the threshold
+            prior's default. "constant" is the default of the others.
+        domain: The two ends of the curve. The default is the range of x.
+        num_knots: How many knots to place on the domain.
+        knots: Your own increasing knots, from one end of the domain to the other.
+        nu: The Matérn smoothness: a number (fixed) or a NumPyro distribution (learnt).
+        length_scale: The Matérn length scale, likewise, as a fraction of the knots' span.
+        sampler: "elliptical" or "nuts". Both are exact.
+        num_chains: Chains, which run on all cores.
+        num_warmup: Iterations discarded from each chain.
+        num_samples: Draws kept from each chain. By default sampling goes on until the chains agree.
+        seed: The same seed gives the same result.
+        progress_bar: Whether to show one.
+
+    Warns:
+        ConvergenceWarning: If the curve's R-hat is 1.01 or more, or it has under 400 effective draws.
+    """
+    sampling = Sampling(sampler, num_chains, num_warmup, num_samples, seed, progress_bar)
+    checks.check_choice("shape", shape, SHAPES)
+    checks.check_choice("prior", prior, PRIORS)
+    checks.check_choice("family", family, ("gaussian",))
+    if noise is None:
+        noise = "varying" if prior == "threshold" else "constant"
+    checks.check_choice("noise", noise, ("varying", "constant"))
+    model = Regression(
+        shape, prior, _hashable("nu", nu), _hashable("length_scale", length_scale), noise == "varying"
+    )
+
+    predictor, response = read_rows(x, y)
+    if len(predictor.values) < 3:
+        raise ValueError(f"A curve and its noise need at least 3 rows, got {len(predictor.values)}.")
+    if np.ptp(predictor.values) == 0:
+        raise ValueError(f"x is constant ({predictor.values[0]}), so there is no curve to fit.")
+    knots = _place_knots(predictor.values, prior, domain, num_knots, knots)
+
+    # Sorted rows give the same sums, and so the same draws, in whatever order they came.
+    order = np.lexsort((response.values, predictor.values))
+    scale = Scale.of(response.values[order])
+    rows = reduce_rows(
+        spline.locate(predictor.values[order], knots), scale.standardise(response.values[order]), len(knots)
+    )
+    data = RegressionData(rows, rows.centre())
+    draws = sampling.run(model, data, lambda draws: watched_curve(draws["control_points"]))
+    return CurveFit(predictor, response, shape, prior, knots, scale, draws)
+
+
+def _place_knots(x: np.ndarray, prior: str, domain: Any, num_knots: int | None, knots: Any) -> np.ndarray:
+    if knots is not None:
+        knots = given_knots(knots, num_knots, domain)
+        checks.check_inside(x, (float(knots[0]), float(knots[-1])))
+        return knots
+    low, high = (x.min(), x.max()) if domain is None else checks.check_domain(domain)
+    checks.check_inside(x, (low, high))
+    num_knots = PRIORS[prior].num_knots if num_knots is None else num_knots
+    num_knots = checks.check_count("num_knots", num_knots, 2, checks.MAX_KNOTS)
+    position = np.clip((x - low) / (high - low), 0, 1)
+    unit = warped_knots(position, num_knots) if prior == "threshold" else np.linspace(0, 1, num_knots)
+    return np.append(low + (high - low) * unit[:-1], high)
+
+
+def _hashable(name: str, setting: Hyperparameter | None) -> Hyperparameter | None:
+    if setting is None or isinstance(setting, Distribution):
+        return setting
+    check_setting(name, setting)
+    return float(setting)

@@ -1,0 +1,57 @@
+"""Where the knots go."""
+
+from typing import Any
+
+import numpy as np
+
+from constrained_gp import checks
+from constrained_gp.columns import read_column
+
+_QUANTILES = np.linspace(0, 1, 201)
+
+
+def given_knots(knots: Any, num_knots: int | None, domain: Any) -> np.ndarray:
+    """Check the user's own knots."""
+    values = read_column(knots, "knots").values
+    checks.check_count("The number of knots", len(values), 2, checks.MAX_KNOTS)
+    if np.any(np.diff(values) <= 0):
+        raise ValueError("knots must be strictly increasing.")
+    if num_knots not in (None, len(values)):
+        raise ValueError(
+            f"num_knots is {num_knots}, but {len(values)} knots are given. Pass only one of the two."
+        )
+    if domain is not None and checks.check_domain(domain) != (values[0], values[-1]):
+        raise ValueError(
+            f"The knots run from {values[0]} to {values[-1]}, but domain is {domain}. They must agree."
+        )
+    return values
+
+
+def warped_knots(position: np.ndarray, num_knots: int) -> np.ndarray:
+    """Return knots on [0, 1] that are closer together at the end where `position` crowds, if either.
+
+    They are evenly spaced in ``x / 2 + log1p(x / c) / log1p(1 / c) / 2`` or its mirror image, with c
+    chosen to make the distinct positions most uniform. Half of the scale stays linear, so no
+    stretch of x goes without knots.
+    """
+    distinct = np.unique(position)
+    sample = distinct[np.unique(np.round(_QUANTILES * (len(distinct) - 1)).astype(int))]
+    uniform = np.linspace(0, 1, len(sample))
+    even = np.linspace(0, 1, num_knots)
+    # Evenly spread rows depart from uniform by this much through chance alone.
+    best, least = None, np.mean((sample - uniform) ** 2) - 0.4 / len(distinct) - 0.002
+    for mirrored, points in ((False, sample), (True, 1 - sample[::-1])):
+        smallest = max(np.min(points[points > 0], initial=1), 1e-12)
+        for corner in np.geomspace(smallest / 4, 10, 40):
+            misfit = np.mean((_warp(points, corner) - uniform) ** 2)
+            if misfit < least - 1e-9:
+                best, least = (mirrored, corner), misfit
+    if best is None:
+        return even
+    grid = np.concatenate([[0], np.geomspace(best[1] / 100, 1, 4000)])
+    knots = np.interp(even, _warp(grid, best[1]), grid)
+    return 1 - knots[::-1] if best[0] else knots
+
+
+def _warp(x: np.ndarray, corner: float) -> np.ndarray:
+    return x / 2 + np.log1p(x / corner) / np.log1p(1 / corner) / 2

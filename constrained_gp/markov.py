@@ -1,0 +1,86 @@
+"""The Matérn 3/2 field on equally spaced knots, as a recursion.
+
+The field and its derivative form a Markov process. Filtering out the derivative gives the exact
+Cholesky factor of the covariance in O(knots), and stays accurate in float32 at length scales
+where a dense factorisation fails.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+
+class Recursion(NamedTuple):
+    """The map between standard normal innovations and the field."""
+
+    step: Array  # knot spacing times sqrt(3) / length scale
+    spread: Array  # standard deviation of each knot given those before it
+    gain: Array  # how far each innovation moves the expected derivative
+
+    def colour(self, innovations: Array) -> Array:
+        """Multiply by the Cholesky factor, along the first axis."""
+
+        def advance(state: tuple[Array, Array], knot: Array) -> tuple[tuple[Array, Array], Array]:
+            value, slope = self._predict(*state)
+            return (value + knot[0], slope + knot[1]), value + knot[0]
+
+        scales = jnp.stack([self.spread, self.gain], 1)
+        shocks = jnp.einsum("ks,k...->ks...", scales, innovations)
+        start = jnp.zeros_like(shocks[0, 0])
+        return lax.scan(advance, (start, start), shocks)[1]
+
+    def whiten(self, field: Array) -> Array:
+        """Undo `colour`."""
+
+        def advance(
+            state: tuple[Array, Array], knot: tuple[Array, Array]
+        ) -> tuple[tuple[Array, Array], Array]:
+            value, slope = self._predict(*state)
+            surprise = knot[0] - value
+            return (knot[0], slope + knot[1] * surprise), surprise
+
+        start = jnp.zeros_like(field[0])
+        return lax.scan(advance, (start, start), (field, self.gain / self.spread))[1] / self.spread
+
+    def _predict(self, value: Array, slope: Array) -> tuple[Array, Array]:
+        decay = jnp.exp(-self.step)
+        cross = decay * self.step
+        return (decay + cross) * value + cross * slope, (decay - cross) * slope - cross * value
+
+
+def recursion(num_knots: int, length_scale: ArrayLike) -> Recursion:
+    """Return the recursion for `num_knots` knots on [0, 1]."""
+    step = math.sqrt(3) / (num_knots - 1) / jnp.asarray(length_scale, dtype=float)
+    decay = jnp.exp(-step)
+    to_value, to_slope = decay * step, decay * (1 - step)  # what a slope does over one step
+    value_noise = _gamma3_cdf(2 * step)
+    shared_noise = 2 * to_value**2
+    slope_noise = value_noise + 4 * step * decay**2
+
+    # The slope's variance p starts at 1 and follows p <- (a p + b) / (c p + value_noise), which
+    # has a closed form about its fixed point.
+    a = to_slope**2 * value_noise + to_value**2 * slope_noise - 2 * to_value * to_slope * shared_noise
+    b = value_noise * slope_noise - shared_noise**2
+    c = to_value**2
+    gap = 1 - a / value_noise
+    limit = 2 * (b / value_noise) / (gap + jnp.sqrt(gap**2 + 4 * (c / value_noise) * (b / value_noise)))
+    settled = c * limit + value_noise
+    rate = ((to_slope * value_noise - to_value * shared_noise) / settled) ** 2
+    shrunk = jnp.exp(jnp.arange(num_knots - 1) * jnp.log(rate + 1e-30))
+    variance = limit + shrunk * (1 - limit) / (1 + c / settled * (1 - limit) * (1 - shrunk) / (1 - rate))
+
+    spread = jnp.sqrt(c * variance + value_noise)
+    gain = (to_value * to_slope * variance + shared_noise) / spread
+    return Recursion(step, jnp.pad(spread, (1, 0), constant_values=1), jnp.pad(gain, (1, 0)))
+
+
+def _gamma3_cdf(x: Array) -> Array:
+    """``1 - exp(-x) (1 + x + x^2 / 2)``, without its cancellation at small x."""
+    small = jnp.minimum(x, 0.5)
+    series = jnp.ones_like(x)
+    for order in range(15, 3, -1):
+        series = 1 + series * small / order
+    return jnp.where(x < 0.5, jnp.exp(-x) * small**3 / 6 * series, 1 - jnp.exp(-x) * (1 + x + x**2 / 2))

@@ -1,0 +1,1 @@
+"""Predictions, summaries and plots from posterior draws."""

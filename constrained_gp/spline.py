@@ -1,0 +1,72 @@
+"""Quadratic splines in B-spline coordinates, on any increasing knots.
+
+N knots carry N + 1 control points. The first and last are the curve's end values, and the curve
+increases exactly when the control points do. Functions here take NumPy or JAX arrays and return
+the same kind.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+# A NumPy or a JAX array.
+AnyArray: TypeAlias = Any
+
+
+class Design(NamedTuple):
+    """Where points lie: the curve there is `middle + before * step_before + after * step_after`.
+
+    `middle` is the control point `cell + 1`, and the steps lead to it and from it.
+    """
+
+    cell: AnyArray
+    before: AnyArray
+    after: AnyArray
+
+
+def knot_areas(num_knots: int) -> np.ndarray:
+    """Area under each hat function on [0, 1]: a slope times its area is a step between control points."""
+    areas = np.full(num_knots, 1 / (num_knots - 1))
+    areas[[0, -1]] /= 2
+    return areas
+
+
+def locate(x: AnyArray, knots: AnyArray, derivative: int = 0) -> Design:
+    """Return the design at x. Past the outer knots the curve goes on straight."""
+    xp = x.__array_namespace__()
+    knots = xp.asarray(knots)
+    widths = xp.pad(xp.diff(knots), 1)
+    cell = xp.clip(xp.searchsorted(knots, x, side="right") - 1, 0, len(knots) - 2)
+    width = widths[cell + 1]
+    fraction = (x - knots[cell]) / width
+    inside = xp.where(fraction < 0, 0.0, xp.where(fraction > 1, 1.0, fraction))
+    beyond = fraction - inside
+    if derivative == 0:
+        before, after = (1 - inside) * (2 * beyond + inside - 1), inside * (inside + 2 * beyond)
+    elif derivative == 1:
+        before, after = 2 * (1 - inside) / width, 2 * inside / width
+    else:
+        after = xp.where(beyond == 0, 2 / width**2, 0.0)
+        before = -after
+    return Design(cell, before * width / (width + widths[cell]), after * width / (width + widths[cell + 2]))
+
+
+def cell_terms(control_points: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
+    """Return each cell's middle control point, and the steps before and after it."""
+    middle = control_points[..., 1:-1]
+    return middle, middle - control_points[..., :-2], control_points[..., 2:] - middle
+
+
+def evaluate(control_points: AnyArray, design: Design, derivative: int = 0) -> AnyArray:
+    """Return the curve, or the derivative that `design` was made for, along the last axis."""
+    middle, before, after = (term[..., design.cell] for term in cell_terms(control_points))
+    change = design.before * before + design.after * after
+    return change if derivative else middle + change
+
+
+def design_matrix(design: Design, num_knots: int) -> AnyArray:
+    """Return the matrix that takes control points to the curve."""
+    xp = design.cell.__array_namespace__()
+    offset = xp.arange(num_knots + 1) - design.cell[..., None]
+    before, after = design.before[..., None], design.after[..., None]
+    return (offset == 1) * (1 + before - after) - (offset == 0) * before + (offset == 2) * after

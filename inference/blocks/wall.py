@@ -1,0 +1,16 @@
+"""A soft wall at zero: the identity far above `width`, and an exponential below it."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def to_positive(free: Array, width: Array) -> tuple[Array, Array]:
+    """Return ``width * softplus(free / width)`` and the log Jacobian."""
+    soft = jax.nn.softplus(free / width)
+    return width * soft, jnp.sum(free / width - soft)
+
+
+def to_free(positive: Array, width: Array) -> Array:
+    """Undo `to_positive`."""
+    return positive + width * jnp.log(-jnp.expm1(-positive / width))

@@ -1,0 +1,45 @@
+"""A Gaussian that stands in for a posterior, and so gives it nearly standard normal coordinates."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+
+class Quadratic(NamedTuple):
+    """The log likelihood near `centre`: ``gradient @ d - d @ curvature @ d / 2`` at ``centre + d``."""
+
+    centre: Array
+    gradient: Array
+    curvature: Array
+
+
+class Frame(NamedTuple):
+    """The Gaussian in which ``point @ cholesky - offset`` is standard normal."""
+
+    cholesky: Array  # of the precision
+    offset: Array
+    inverse: Array | None = None
+
+    @staticmethod
+    def from_precision(precision: Array, linear: Array) -> "Frame":
+        """Return the frame of ``exp(linear @ x - x @ precision @ x / 2)``."""
+        # Rounding can tip a barely positive matrix over.
+        precision = precision * (1 + 32 * jnp.finfo(precision.dtype).eps * jnp.eye(len(linear)))
+        cholesky = lax.linalg.cholesky(precision, symmetrize_input=False)
+        return Frame(cholesky, solve_triangular(cholesky, linear, lower=True))
+
+    def inverted(self) -> "Frame":
+        """Prepare for many calls of `colour`, each then a product that can be fused."""
+        return self._replace(inverse=solve_triangular(self.cholesky, jnp.eye(len(self.offset)), lower=True))
+
+    def whiten(self, point: Array) -> Array:
+        return point @ self.cholesky - self.offset
+
+    def colour(self, whitened: Array) -> tuple[Array, Array]:
+        """Undo `whiten`, and return the log Jacobian too."""
+        log_jacobian = -jnp.log(jnp.diag(self.cholesky)).sum()
+        if self.inverse is None:
+            return solve_triangular(self.cholesky, whitened + self.offset, lower=True, trans=1), log_jacobian
+        return (whitened + self.offset) @ self.inverse, log_jacobian

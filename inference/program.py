@@ -1,0 +1,112 @@
+"""Any NumPyro program, seen as a log density with tagged curves in it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from numpyro import handlers
+from numpyro.distributions.transforms import biject_to
+from numpyro.infer import init_to_feasible
+from numpyro.infer.util import potential_energy
+
+from constrained_gp.inference.staging import hoist
+from constrained_gp.models.sites import TAG
+
+# Values of the latent sites, by name.
+Position: TypeAlias = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One tagged curve of a program."""
+
+    prefix: str
+    roles: frozenset[str]  # of its latent sites
+    field: Any  # the prior's field, with shapes in place of arrays
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What one trace of a program shows."""
+
+    shapes: dict[str, jax.ShapeDtypeStruct]  # of the latent sites, unconstrained
+    curves: tuple[Curve, ...]
+    starts: dict[str, Any]  # unconstrained values that tags suggest
+
+    def zeros(self) -> Position:
+        return {name: jnp.zeros(shape.shape, shape.dtype) for name, shape in self.shapes.items()}
+
+
+def survey(model: Callable[[], Any]) -> Layout:
+    """Trace `model` without running it, and find its latent sites and curves."""
+    roles: dict[str, set[str]] = {}
+    starts = {}
+
+    def trace() -> tuple[Position, dict[str, Any]]:
+        feasible = handlers.substitute(handlers.seed(model, 0), substitute_fn=init_to_feasible)
+        position, fields = {}, {}
+        for name, site in handlers.trace(feasible).get_trace().items():
+            if site["type"] != "sample" or site["is_observed"]:
+                continue
+            if site["fn"].support.is_discrete:
+                raise ValueError(f"Site {name!r} is discrete and has no data. Observe it, or sum it out.")
+            position[name] = jnp.asarray(biject_to(site["fn"].support).inv(site["value"]), dtype=float)
+            if tag := site["infer"].get(TAG):
+                prefix = name.removesuffix(tag.role)
+                roles.setdefault(prefix, set()).add(tag.role)
+                fields[prefix] = tag.published[-1]
+                if tag.start is not None:
+                    starts[name] = tag.start
+        return position, fields
+
+    shapes, fields = jax.eval_shape(trace)
+    if not shapes:
+        raise ValueError("The program has no latent site to sample.")
+    shapes = {name: jax.ShapeDtypeStruct(shape.shape, shape.dtype) for name, shape in shapes.items()}
+    return Layout(shapes, tuple(Curve(key, frozenset(roles[key]), fields[key]) for key in roles), starts)
+
+
+class Program:
+    """A program with its arguments bound, as functions of a position.
+
+    Sites named in `direct` hold their own values. The rest are unconstrained, as in NumPyro's NUTS.
+    """
+
+    def __init__(self, model: Callable[[], Any], layout: Layout, direct: Collection[str] = ()) -> None:
+        self._model, self._layout, self.direct = model, layout, direct
+        example = layout.zeros()
+        traced = hoist(self._density_and_fields, example)
+        self.log_density = hoist(lambda position: traced(position)[0], example)
+        self.field = {
+            curve.prefix: hoist(lambda position, key=curve.prefix: traced(position)[1][key], example)
+            for curve in layout.curves
+        }
+
+    def log_density_given(self, position: Position, coefs: dict[str, Array]) -> Array:
+        """The log density with curves' coefficients substituted: as a function of those, the likelihood."""
+        return self._run(position, {prefix + "coef": coef for prefix, coef in coefs.items()})[0]
+
+    def sites(self, position: Position) -> dict[str, Array]:
+        """Return the values of all latent and deterministic sites."""
+        return {
+            name: site["value"]
+            for name, site in self._run(position, {})[1].items()
+            if name in position or site["type"] == "deterministic"
+        }
+
+    def _density_and_fields(self, position: Position) -> tuple[Array, dict[str, Any]]:
+        log_density, trace = self._run(position, {})
+        tags = {
+            curve.prefix: trace[curve.prefix + min(curve.roles)]["infer"][TAG]
+            for curve in self._layout.curves
+        }
+        return log_density, {prefix: tag.published[-1] for prefix, tag in tags.items()}
+
+    def _run(self, position: Position, overrides: dict[str, Array]) -> tuple[Array, dict[str, Any]]:
+        values = overrides | {name: position[name] for name in self.direct}
+        unconstrained = {name: value for name, value in position.items() if name not in values}
+        tracer = handlers.trace(handlers.substitute(self._model, values))
+        return -potential_energy(tracer, (), {}, unconstrained), tracer.trace

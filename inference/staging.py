@@ -1,0 +1,118 @@
+"""Two rewrites of traced functions that make tight loops fast. Neither changes a result."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend import core
+
+Result = TypeVar("Result")
+
+# What XLA's CPU backend can put in a single kernel. Anything else, such as a scatter, a
+# factorisation or a matrix product, fails to compile there.
+_FUSIBLE = frozenset(
+    """abs add add_any and argmax broadcast_in_dim ceil clamp closed_call concatenate cond convert_element_type
+    copy cos cumsum custom_jvp_call div dot_general dynamic_slice dynamic_update_slice eq erf erfc exp exp2
+    expm1 floor gather ge gt integer_pow iota is_finite jit le lgamma digamma log log1p logistic lt lt_to max min
+    mul ne neg not or pad pow reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev rsqrt scan
+    select_n sign sin slice split sqrt square squeeze stack stop_gradient sub tan tanh transpose unstack while
+    """.split()  # noqa: SIM905
+)
+# Larger arrays gain nothing from it, and go to library kernels that cannot be fused.
+_LARGEST_FUSED = 2**16
+
+
+def hoist(function: Callable[..., Result], *examples: Any) -> Callable[..., Result]:
+    """Trace `function` once, do now what does not depend on its arguments, and return the rest.
+
+    XLA leaves invariant work, such as a Cholesky factor at fixed hyperparameters, inside loops.
+    """
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+    jaxpr = traced.jaxpr
+    known = dict(zip(jaxpr.constvars, traced.consts, strict=True))
+    remaining = []
+    for equation in _needed(jaxpr):
+        if not equation.effects and all(isinstance(v, core.Literal) or v in known for v in equation.invars):
+            _evaluate(equation, known)
+        else:
+            remaining.append(equation)
+
+    def rest(*args: Any) -> Result:
+        values = known | dict(zip(jaxpr.invars, jax.tree.leaves(args), strict=True))
+        for equation in remaining:
+            _evaluate(equation, values)
+        return jax.tree.unflatten(jax.tree.structure(shapes), [_read(v, values) for v in jaxpr.outvars])
+
+    return rest
+
+
+def fuse(loop: Callable[[], Result]) -> Result:
+    """Run `loop`; on a CPU as one kernel, if it is made only of small, simple operations.
+
+    Otherwise XLA dispatches each operation of each iteration apart, which costs more than the work.
+    """
+    traced, shapes = jax.make_jaxpr(loop, return_shape=True)()
+    jaxpr = traced.jaxpr
+
+    @jax.jit
+    def plain(*inputs: Any) -> list[Any]:
+        values = dict(zip(jaxpr.constvars, inputs, strict=True))
+        for equation in _needed(jaxpr):
+            _evaluate(equation, values)
+        return [_read(v, values) for v in jaxpr.outvars]
+
+    def fused(*inputs: Any) -> list[Any]:
+        return set_xla_metadata(plain(*inputs), xla_cpu_small_call="true", inlineable="false")
+
+    @jax.custom_batching.custom_vmap
+    def by_platform(*inputs: Any) -> list[Any]:
+        return jax.lax.platform_dependent(*inputs, cpu=fused, default=plain)
+
+    @by_platform.def_vmap
+    def batched(size: int, is_batched: list[bool], *inputs: Any) -> tuple[list[Any], list[bool]]:
+        # Batching turns indexing into scatters, so the loop is no longer fusible.
+        axes = tuple(0 if flag else None for flag in is_batched)
+        return jax.vmap(plain, axes, axis_size=size)(*inputs), [True] * len(jaxpr.outvars)
+
+    run = by_platform if all(map(_is_fusible, _nested(jaxpr))) else plain
+    return jax.tree.unflatten(jax.tree.structure(shapes), run(*traced.consts))
+
+
+def _is_fusible(equation: core.JaxprEqn) -> bool:
+    arrays = [v.aval for v in equation.invars]
+    if equation.primitive.name == "dot_general":
+        (contracted, _), (batch, _) = equation.params["dimension_numbers"]
+        if batch or len(contracted) > 1 or sum(array.ndim for array in arrays) > 3:
+            return False
+    return equation.primitive.name in _FUSIBLE and all(array.size <= _LARGEST_FUSED for array in arrays)
+
+
+def _nested(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _nested(inner)
+
+
+def _needed(jaxpr: core.Jaxpr) -> list[core.JaxprEqn]:
+    """The equations that the outputs depend on."""
+    live = {v for v in jaxpr.outvars if not isinstance(v, core.Literal)}
+    needed = []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or live.intersection(equation.outvars):
+            live.update(v for v in equation.invars if not isinstance(v, core.Literal))
+            needed.append(equation)
+    return needed[::-1]
+
+
+def _read(variable: Any, values: dict[Any, Any]) -> Any:
+    return variable.val if isinstance(variable, core.Literal) else values[variable]
+
+
+def _evaluate(equation: core.JaxprEqn, values: dict[Any, Any]) -> None:
+    primitive = equation.primitive
+    inputs = [_read(v, values) for v in equation.invars]
+    with equation.ctx.manager:
+        outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
+    values.update(zip(equation.outvars, outputs if primitive.multiple_results else [outputs], strict=True))

@@ -1,0 +1,71 @@
+"""Where chains begin: scattered around a mode."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from constrained_gp.inference.program import Layout, Position, Program
+from constrained_gp.inference.staging import fuse, hoist
+
+_CLIMB_STEPS = 150
+_TRIES = 100
+
+
+def scattered_start(key: Array, program: Program, layout: Layout) -> tuple[Position, Array]:
+    """Return an unconstrained position, and whether the density there is finite.
+
+    A curve's hyperparameters are drawn at random and held, since their joint mode with the field
+    is degenerate. Each chain therefore climbs to a mode of its own.
+    """
+    search_key, scatter_key = jax.random.split(key)
+    flat, unravel = ravel_pytree(layout.zeros())
+    suggested = ravel_pytree(layout.zeros() | layout.starts)[0].astype(flat.dtype)
+    has_start = ravel_pytree({k: jnp.full(v.shape, k in layout.starts) for k, v in layout.shapes.items()})[0]
+    held = {curve.prefix + role for curve in layout.curves for role in curve.roles} - set(layout.starts)
+
+    def guess(attempt: Array) -> Array:
+        noise = jax.random.uniform(jax.random.fold_in(search_key, attempt), flat.shape, minval=-1, maxval=1)
+        return suggested + noise * (jnp.where(has_start, 0, 1) + attempt / 20)
+
+    def retry(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        point = guess(state[0])
+        return state[0] + 1, point, jnp.isfinite(program.log_density(unravel(point)))
+
+    _, point, found = lax.while_loop(
+        lambda s: ~s[2] & (s[0] < _TRIES), retry, (jnp.array(0), flat, jnp.array(False))
+    )
+    position = unravel(point)
+    free, unravel_free = ravel_pytree({name: value for name, value in position.items() if name not in held})
+
+    def loss(point: Array) -> Array:
+        return -program.log_density(position | unravel_free(point))
+
+    mode, least = _descend(hoist(jax.value_and_grad(loss), free), free)
+
+    # A typical draw lies about half a unit of log density per dimension below the mode.
+    offset = jax.random.normal(scatter_key, free.shape)
+    offset = lax.while_loop(
+        lambda offset: ~(loss(mode + offset) <= least + free.size) & (jnp.abs(offset).sum() > 1e-12),
+        lambda offset: offset / 2,
+        offset,
+    )
+    return position | unravel_free(mode + offset), found
+
+
+def _descend(loss_and_gradient: Callable[[Array], tuple[Array, Array]], point: Array) -> tuple[Array, Array]:
+    """Return the best point seen and its loss. Rprop's steps grow geometrically, so units do not matter."""
+    optimiser = optax.rprop(0.05, max_step_size=1e6)
+
+    def step(state: tuple, _: None) -> tuple[tuple, None]:
+        point, memory, best, least = state
+        loss, gradient = loss_and_gradient(point)
+        best, least = jnp.where(loss < least, point, best), jnp.fmin(loss, least)
+        update, memory = optimiser.update(jnp.nan_to_num(gradient), memory)
+        return (jnp.where(jnp.isfinite(loss), point + update, (point + best) / 2), memory, best, least), None
+
+    start = (point, optimiser.init(point), point, jnp.array(jnp.inf, point.dtype))
+    return fuse(lambda: lax.scan(step, start, length=_CLIMB_STEPS)[0][2:])
