@@ -6,11 +6,13 @@ where a dense factorisation fails.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+Pair: TypeAlias = tuple[Array, Array]
 
 
 class Recursion(NamedTuple):
@@ -21,23 +23,28 @@ class Recursion(NamedTuple):
     gain: Array  # how far each innovation moves the expected derivative
 
     def colour(self, innovations: Array) -> Array:
-        """Multiply by the Cholesky factor, along the first axis."""
+        """Multiply by the Cholesky factor."""
 
-        def advance(state: tuple[Array, Array], knot: Array) -> tuple[tuple[Array, Array], Array]:
-            value, slope = self._predict(*state)
-            return (value + knot[0], slope + knot[1]), value + knot[0]
+        def advance(state: Pair, knot: tuple[Array, Array, Array]) -> tuple[Pair, Array]:
+            (value, slope), (spread, gain, innovation) = self._predict(*state), knot
+            value = value + spread * innovation
+            return (value, slope + gain * innovation), value
 
-        scales = jnp.stack([self.spread, self.gain], 1)
-        shocks = jnp.einsum("ks,k...->ks...", scales, innovations)
-        start = jnp.zeros_like(shocks[0, 0])
-        return lax.scan(advance, (start, start), shocks)[1]
+        start = jnp.zeros_like(innovations[0])
+        return lax.scan(advance, (start, start), (self.spread, self.gain, innovations))[1]
+
+    def cholesky(self) -> Array:
+        """The Cholesky factor as a matrix."""
+        knot = jnp.arange(len(self.spread), dtype=float)
+        lag = jnp.maximum(knot[:, None] - knot, 0) * self.step
+        return (knot[:, None] >= knot) * jnp.exp(-lag) * (self.spread + lag * (self.spread + self.gain))
 
     def whiten(self, field: Array) -> Array:
         """Undo `colour`."""
 
         def advance(
-            state: tuple[Array, Array], knot: tuple[Array, Array]
-        ) -> tuple[tuple[Array, Array], Array]:
+            state: Pair, knot: Pair
+        ) -> tuple[Pair, Array]:
             value, slope = self._predict(*state)
             surprise = knot[0] - value
             return (knot[0], slope + knot[1] * surprise), surprise
@@ -45,7 +52,7 @@ class Recursion(NamedTuple):
         start = jnp.zeros_like(field[0])
         return lax.scan(advance, (start, start), (field, self.gain / self.spread))[1] / self.spread
 
-    def _predict(self, value: Array, slope: Array) -> tuple[Array, Array]:
+    def _predict(self, value: Array, slope: Array) -> Pair:
         decay = jnp.exp(-self.step)
         cross = decay * self.step
         return (decay + cross) * value + cross * slope, (decay - cross) * slope - cross * value

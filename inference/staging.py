@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
@@ -19,6 +21,8 @@ _FUSIBLE = frozenset(
     select_n sign sin slice split sqrt square squeeze stack stop_gradient sub tan tanh transpose unstack while
     """.split()  # noqa: SIM905
 )
+# The hint is experimental, so it is given only to releases of JAX on which it is tested.
+_CAN_FUSE = jax.__version_info__[:2] in ((0, 10), (0, 12))
 # Larger arrays gain nothing from it, and go to library kernels that cannot be fused.
 _LARGEST_FUSED = 2**16
 
@@ -26,13 +30,15 @@ _LARGEST_FUSED = 2**16
 def hoist(function: Callable[..., Result], *examples: Any) -> Callable[..., Result]:
     """Trace `function` once, do now what does not depend on its arguments, and return the rest.
 
-    XLA leaves invariant work, such as a Cholesky factor at fixed hyperparameters, inside loops.
+    XLA leaves invariant work, such as a Cholesky factor at fixed hyperparameters, inside loops. Nor
+    does it merge equal scans, so repeated work is dropped here too.
     """
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
     jaxpr = traced.jaxpr
     known = dict(zip(jaxpr.constvars, traced.consts, strict=True))
+    equations, outputs = _distinct(jaxpr)
     remaining = []
-    for equation in _needed(jaxpr):
+    for equation in equations:
         if not equation.effects and all(isinstance(v, core.Literal) or v in known for v in equation.invars):
             _evaluate(equation, known)
         else:
@@ -42,7 +48,7 @@ def hoist(function: Callable[..., Result], *examples: Any) -> Callable[..., Resu
         values = known | dict(zip(jaxpr.invars, jax.tree.leaves(args), strict=True))
         for equation in remaining:
             _evaluate(equation, values)
-        return jax.tree.unflatten(jax.tree.structure(shapes), [_read(v, values) for v in jaxpr.outvars])
+        return jax.tree.unflatten(jax.tree.structure(shapes), [_read(v, values) for v in outputs])
 
     return rest
 
@@ -63,7 +69,17 @@ def fuse(loop: Callable[[], Result]) -> Result:
         return [_read(v, values) for v in jaxpr.outvars]
 
     def fused(*inputs: Any) -> list[Any]:
-        return set_xla_metadata(plain(*inputs), xla_cpu_small_call="true", inlineable="false")
+        # XLA aborts on a fused call with an unread argument, which its own simplifications can
+        # leave behind. So the call returns one element of each too, behind barriers, and takes no
+        # empty array.
+        def read_all(*given: Any) -> tuple[list[Any], Any]:
+            supply = iter(given)
+            outputs = plain(*(next(supply) if x.size else jnp.zeros(x.shape, x.dtype) for x in inputs))
+            return outputs, sum(x[(0,) * x.ndim].astype(float) for x in given)
+
+        results = jax.jit(read_all)(*jax.lax.optimization_barrier([x for x in inputs if x.size]))
+        results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+        return jax.lax.optimization_barrier(results)[0]
 
     @jax.custom_batching.custom_vmap
     def by_platform(*inputs: Any) -> list[Any]:
@@ -75,7 +91,7 @@ def fuse(loop: Callable[[], Result]) -> Result:
         axes = tuple(0 if flag else None for flag in is_batched)
         return jax.vmap(plain, axes, axis_size=size)(*inputs), [True] * len(jaxpr.outvars)
 
-    run = by_platform if all(map(_is_fusible, _nested(jaxpr))) else plain
+    run = by_platform if _CAN_FUSE and all(map(_is_fusible, _nested(jaxpr))) else plain
     return jax.tree.unflatten(jax.tree.structure(shapes), run(*traced.consts))
 
 
@@ -104,6 +120,23 @@ def _needed(jaxpr: core.Jaxpr) -> list[core.JaxprEqn]:
             live.update(v for v in equation.invars if not isinstance(v, core.Literal))
             needed.append(equation)
     return needed[::-1]
+
+
+def _distinct(jaxpr: core.Jaxpr) -> tuple[list[core.JaxprEqn], list[Any]]:
+    """The needed equations without repeats, and the outputs in terms of those."""
+    first: dict[Any, core.JaxprEqn] = {}
+    twins: dict[core.Var, core.Var] = {}
+
+    def original(variable: Any) -> Any:
+        return variable if isinstance(variable, core.Literal) else twins.get(variable, variable)
+
+    for equation in _needed(jaxpr):
+        inputs = [original(v) for v in equation.invars]
+        names = tuple((v.aval, np.asarray(v.val).tobytes()) if isinstance(v, core.Literal) else v for v in inputs)
+        key = id(equation) if equation.effects else (equation.primitive, names, *equation.params.items())
+        kept = first.setdefault(key, equation.replace(invars=inputs))
+        twins.update(zip(equation.outvars, kept.outvars, strict=True))
+    return list(first.values()), [original(v) for v in jaxpr.outvars]
 
 
 def _read(variable: Any, values: dict[Any, Any]) -> Any:

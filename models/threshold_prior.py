@@ -47,7 +47,7 @@ class ThresholdField(NamedTuple):
 
     def factor(self) -> Array:
         """The matrix that takes `normals` to `latent`."""
-        return jnp.concatenate([self.trends(), self.recursion().colour(jnp.eye(self.num_knots))], 1)
+        return jnp.concatenate([self.trends(), self.recursion().cholesky()], 1)
 
     def coef(self) -> Array:
         return self.link(jnp.maximum(self.latent(), 0))
