@@ -37,7 +37,9 @@ class Recursion(NamedTuple):
         """The Cholesky factor as a matrix."""
         knot = jnp.arange(len(self.spread), dtype=float)
         lag = jnp.maximum(knot[:, None] - knot, 0) * self.step
-        return (knot[:, None] >= knot) * jnp.exp(-lag) * (self.spread + lag * (self.spread + self.gain))
+        # On its own the exponential is vectorised; fused with what follows, it is not.
+        decay = lax.optimization_barrier(jnp.exp(-lag))
+        return (knot[:, None] >= knot) * decay * (self.spread + lag * (self.spread + self.gain))
 
     def whiten(self, field: Array) -> Array:
         """Undo `colour`."""

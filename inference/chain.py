@@ -31,7 +31,7 @@ class ChainState(NamedTuple):
 
     i: Array
     z: Position
-    accept_prob: Array  # of this iteration's Hamiltonian moves
+    accept_prob: Array  # of this iteration's Hamiltonian move
     adapt_state: Adaptation
     rng_key: Array
 
@@ -41,8 +41,7 @@ def first_state(key: Array, target: Target, position: Position, num_warmup: int)
     history = jax.tree.map(lambda value: jnp.broadcast_to(value, (warmup.HISTORY, *value.shape)), position)
     shapes = jax.eval_shape(lambda: warmup.learn(target, history, jnp.array(0)))
     shear, references = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
-    pairs = zip(target.blocks, references, strict=True)
-    tunings = [Tuning(reference, block.initial_spreads()) for block, reference in pairs]
+    tunings = [block.first_tuning(reference) for block, reference in zip(target.blocks, references, strict=True)]
     adaptation = Adaptation(jnp.array(num_warmup, int), jnp.array(0.1, float), shear, tunings, history)
     return ChainState(jnp.array(0, int), position, jnp.zeros(()), adaptation, key)
 
@@ -51,18 +50,14 @@ def step(target: Target, state: ChainState) -> ChainState:
     """Take each curve's own moves, and then joint moves of everything but the hyperparameters."""
     adaptation = _relearn(target, state)
     rate = warmup.adaptation_rate(state.i, adaptation.num_warmup)
-    next_key, *keys = jax.random.split(state.rng_key, 3 + 2 * len(target.blocks))
+    next_key, *keys = jax.random.split(state.rng_key, 3 + len(target.blocks))
     curves, others = target.split(adaptation.shear, state.z)
 
     tunings, frames = list(adaptation.tunings), []
     for index, block in enumerate(target.blocks):
         conditional = target.conditional(adaptation.shear, curves, others, index)
-        sites, tuning = block.extra_moves(keys.pop(), conditional, curves[index], tunings[index], rate)
-        curves[index], tunings[index], frame = block.move_hyperparameters(
-            keys.pop(), conditional, sites, tuning, rate
-        )
-        frames.append(block.prepare(frame))
-
+        curves[index], tunings[index], frame = block.update(keys.pop(), conditional, curves[index], tunings[index], rate)
+        frames.append(frame)
     parts = [block.whiten(*pair) for block, *pair in zip(target.blocks, frames, curves, strict=True)]
     point = jnp.concatenate([*parts, others])
 
@@ -70,20 +65,16 @@ def step(target: Target, state: ChainState) -> ChainState:
         *own, others = jnp.split(point, np.cumsum([len(part) for part in parts], dtype=int))
         coloured = [block.colour(*pair) for block, *pair in zip(target.blocks, frames, own, strict=True)]
         moved = [sites | new for sites, (new, _) in zip(curves, coloured, strict=True)]
-        return target.join(adaptation.shear, moved, others), sum(
-            (pair[1] for pair in coloured), jnp.zeros(())
-        )
+        return target.join(adaptation.shear, moved, others), sum((pair[1] for pair in coloured), jnp.zeros(()))
 
     def excess(point: Array) -> Array:
         position, log_jacobian = locate(point)
         return target.program.log_density(position) + log_jacobian + point @ point / 2
 
-    effort = max(target.blocks, key=lambda block: block.ellipses, default=Block)
+    effort = max((block.effort for block in target.blocks), default=Block.effort)
     hoisted = hoist(excess, point)
-    point, value, accepted = hamiltonian(
-        keys.pop(), hoisted, point, adaptation.step_size, effort.trajectories, effort.max_steps
-    )
-    point, value = window_ellipses(keys.pop(), hoisted, point, value, effort.ellipses)
+    point, value, accepted = hamiltonian(keys.pop(), hoisted, point, adaptation.step_size, effort.duration, effort.max_steps)
+    point = window_ellipses(keys.pop(), hoisted, point, value, effort.ellipses)[0]
     position = locate(point)[0]
     adaptation = adaptation._replace(
         step_size=adapt_step_size(adaptation.step_size, accepted, rate), tunings=tunings

@@ -114,7 +114,7 @@ class EllipticalSlice(MCMCKernel):
         start_key, key = jax.random.split(key)
         unconstrained, target = Program(model, layout), self._target(model, layout)
         if given is None:
-            position, found = scattered_start(start_key, unconstrained, layout)
+            position, found = scattered_start(start_key, unconstrained)
         elif given.keys() != layout.shapes.keys():
             raise ValueError(f"init_params must give the sites {sorted(layout.shapes)}, got {sorted(given)}.")
         else:

@@ -34,39 +34,50 @@ class Layout:
 
     shapes: dict[str, jax.ShapeDtypeStruct]  # of the latent sites, unconstrained
     curves: tuple[Curve, ...]
-    starts: dict[str, Any]  # unconstrained values that tags suggest
 
     def zeros(self) -> Position:
         return {name: jnp.zeros(shape.shape, shape.dtype) for name, shape in self.shapes.items()}
 
 
+def latent_sites(model: Callable[[], Any]) -> dict[str, Any]:
+    """Trace `model` with each site where its tag says to start, or else at a feasible value."""
+
+    def start(site: dict[str, Any]) -> Array | None:
+        tag = site.get("infer", {}).get(TAG)
+        suggested = tag and tag.start is not None and site["value"] is None
+        return jnp.asarray(tag.start, dtype=float) if suggested else init_to_feasible(site)
+
+    trace = handlers.trace(handlers.substitute(handlers.seed(model, 0), substitute_fn=start)).get_trace()
+    sites = {name: site for name, site in trace.items() if site["type"] == "sample" and not site["is_observed"]}
+    for name, site in sites.items():
+        if site["fn"].support.is_discrete:
+            raise ValueError(f"Site {name!r} is discrete and has no data. Observe it, or sum it out.")
+    return sites
+
+
+def unconstrained(site: dict[str, Any]) -> Array:
+    return jnp.asarray(biject_to(site["fn"].support).inv(site["value"]), dtype=float)
+
+
 def survey(model: Callable[[], Any]) -> Layout:
     """Trace `model` without running it, and find its latent sites and curves."""
     roles: dict[str, set[str]] = {}
-    starts = {}
 
     def trace() -> tuple[Position, dict[str, Any]]:
-        feasible = handlers.substitute(handlers.seed(model, 0), substitute_fn=init_to_feasible)
         position, fields = {}, {}
-        for name, site in handlers.trace(feasible).get_trace().items():
-            if site["type"] != "sample" or site["is_observed"]:
-                continue
-            if site["fn"].support.is_discrete:
-                raise ValueError(f"Site {name!r} is discrete and has no data. Observe it, or sum it out.")
-            position[name] = jnp.asarray(biject_to(site["fn"].support).inv(site["value"]), dtype=float)
+        for name, site in latent_sites(model).items():
+            position[name] = unconstrained(site)
             if tag := site["infer"].get(TAG):
                 prefix = name.removesuffix(tag.role)
                 roles.setdefault(prefix, set()).add(tag.role)
                 fields[prefix] = tag.published[-1]
-                if tag.start is not None:
-                    starts[name] = tag.start
         return position, fields
 
     shapes, fields = jax.eval_shape(trace)
     if not shapes:
         raise ValueError("The program has no latent site to sample.")
     shapes = {name: jax.ShapeDtypeStruct(shape.shape, shape.dtype) for name, shape in shapes.items()}
-    return Layout(shapes, tuple(Curve(key, frozenset(roles[key]), fields[key]) for key in roles), starts)
+    return Layout(shapes, tuple(Curve(key, frozenset(roles[key]), fields[key]) for key in roles))
 
 
 class Program:
@@ -76,7 +87,7 @@ class Program:
     """
 
     def __init__(self, model: Callable[[], Any], layout: Layout, direct: Collection[str] = ()) -> None:
-        self._model, self._layout, self.direct = model, layout, direct
+        self.model, self._layout, self.direct = model, layout, direct
         example = layout.zeros()
         traced = hoist(self._density_and_fields, example)
         self.log_density = hoist(lambda position: traced(position)[0], example)
@@ -107,6 +118,6 @@ class Program:
 
     def _run(self, position: Position, overrides: dict[str, Array]) -> tuple[Array, dict[str, Any]]:
         values = overrides | {name: position[name] for name in self.direct}
-        unconstrained = {name: value for name, value in position.items() if name not in values}
-        tracer = handlers.trace(handlers.substitute(self._model, values))
-        return -potential_energy(tracer, (), {}, unconstrained), tracer.trace
+        free = {name: value for name, value in position.items() if name not in values}
+        tracer = handlers.trace(handlers.substitute(self.model, values))
+        return -potential_energy(tracer, (), {}, free), tracer.trace

@@ -41,8 +41,7 @@ def sampler_for(model: Callable[[Any], None], method: str, num_warmup: int) -> S
         key, start = jax.random.wrap_key_data(seed, impl="threefry2x32"), None
         if method == "nuts":
             bound = functools.partial(model, data)
-            layout = survey(bound)
-            start = scattered_start(jax.random.fold_in(key, 1), Program(bound, layout), layout)[0]
+            start = scattered_start(jax.random.fold_in(key, 1), Program(bound, survey(bound)))[0]
         return kernel.init(key, num_warmup, start, (data,), {})
 
     def advance(state: Any, count: Array, data: Any) -> tuple[Any, dict[str, Array]]:

@@ -9,6 +9,8 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
+from constrained_gp.precompute import is_traced
+
 Result = TypeVar("Result")
 
 # What XLA's CPU backend can put in a single kernel. Anything else, such as a scatter, a
@@ -17,7 +19,7 @@ _FUSIBLE = frozenset(
     """abs add add_any and argmax broadcast_in_dim ceil clamp closed_call concatenate cond convert_element_type
     copy cos cumsum custom_jvp_call div dot_general dynamic_slice dynamic_update_slice eq erf erfc exp exp2
     expm1 floor gather ge gt integer_pow iota is_finite jit le lgamma digamma log log1p logistic lt lt_to max min
-    mul ne neg not or pad pow reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev rsqrt scan
+    mul ne neg not optimization_barrier or pad pow reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev rsqrt scan
     select_n sign sin slice split sqrt square squeeze stack stop_gradient sub tan tanh transpose unstack while
     """.split()  # noqa: SIM905
 )
@@ -146,6 +148,9 @@ def _read(variable: Any, values: dict[Any, Any]) -> Any:
 def _evaluate(equation: core.JaxprEqn, values: dict[Any, Any]) -> None:
     primitive = equation.primitive
     inputs = [_read(v, values) for v in equation.invars]
+    if primitive.name in ("dot_general", "cumsum"):
+        # These read each element many times, and XLA would fuse its computation into every read.
+        inputs = [jax.lax.optimization_barrier(x) if np.ndim(x) == 1 and is_traced(x) else x for x in inputs]
     with equation.ctx.manager:
         outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
     values.update(zip(equation.outvars, outputs if primitive.multiple_results else [outputs], strict=True))

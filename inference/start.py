@@ -8,28 +8,31 @@ import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from constrained_gp.inference.program import Layout, Position, Program
+from constrained_gp.inference.program import Position, Program, latent_sites, unconstrained
 from constrained_gp.inference.staging import fuse, hoist
+from constrained_gp.models.sites import TAG
 
 _CLIMB_STEPS = 150
 _TRIES = 100
 
 
-def scattered_start(key: Array, program: Program, layout: Layout) -> tuple[Position, Array]:
+def scattered_start(key: Array, program: Program) -> tuple[Position, Array]:
     """Return an unconstrained position, and whether the density there is finite.
 
     A curve's hyperparameters are drawn at random and held, since their joint mode with the field
     is degenerate. Each chain therefore climbs to a mode of its own.
     """
     search_key, scatter_key = jax.random.split(key)
-    flat, unravel = ravel_pytree(layout.zeros())
-    suggested = ravel_pytree(layout.zeros() | layout.starts)[0].astype(flat.dtype)
-    has_start = ravel_pytree({k: jnp.full(v.shape, k in layout.starts) for k, v in layout.shapes.items()})[0]
-    held = {curve.prefix + role for curve in layout.curves for role in curve.roles} - set(layout.starts)
+    sites = latent_sites(program.model)
+    flat, unravel = ravel_pytree({name: unconstrained(site) for name, site in sites.items()})
+    tagged = {name for name, site in sites.items() if TAG in site["infer"]}
+    held = {name for name in tagged if jnp.ndim(sites[name]["value"]) == 0}
+    # Noise in a field would make it rough, and slow the climb.
+    reach = ravel_pytree({name: jnp.full(value.shape, name not in tagged - held) for name, value in unravel(flat).items()})[0]
 
     def guess(attempt: Array) -> Array:
         noise = jax.random.uniform(jax.random.fold_in(search_key, attempt), flat.shape, minval=-1, maxval=1)
-        return suggested + noise * (jnp.where(has_start, 0, 1) + attempt / 20)
+        return flat + noise * (reach / 2 + attempt / 20)
 
     def retry(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         point = guess(state[0])

@@ -1,6 +1,7 @@
 """Learns the kernel's coordinates from recent draws and the program's curvature."""
 
 import functools
+import itertools
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from constrained_gp.inference.blocks.base import Past
 from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.program import Position
 from constrained_gp.inference.target import Shear, Target, concatenate
@@ -40,10 +42,10 @@ def learn(target: Target, history: Position, iteration: Array) -> tuple[Shear, l
     weights = recent / recent.sum(dtype=float)
     anchor = jax.tree.map(lambda ring: jnp.tensordot(weights, ring, 1), history)
     pairs = zip(target.blocks, target.own_sites(history), strict=True)
-    fields = [jax.vmap(functools.partial(target.field, anchor, block))(sites) for block, sites in pairs]
-    centres = [weights @ jax.vmap(lambda field: field.coef())(draws) for draws in fields]
+    pasts = [Past(jax.vmap(functools.partial(target.field, anchor, block))(sites), weights) for block, sites in pairs]
+    centres = [weights @ jax.vmap(lambda field: field.coef())(past.fields) for past in pasts]
     ends = np.cumsum([0] + [len(centre) for centre in centres])
-    parts = [slice(*pair) for pair in zip(ends, ends[1:], strict=False)]
+    parts = [slice(*pair) for pair in itertools.pairwise(ends)]
     size = ends[-1]
 
     def log_density(point: Array) -> Array:
@@ -70,8 +72,8 @@ def learn(target: Target, history: Position, iteration: Array) -> tuple[Shear, l
     likelihoods = [
         Quadratic(point[part], gradient[part], _positive_part(curvature[part, part])) for part in parts
     ]
-    references = zip(target.blocks, fields, likelihoods, strict=True)
-    return shear, [block.learn(draws, weights, likelihood) for block, draws, likelihood in references]
+    lessons = zip(target.blocks, pasts, likelihoods, strict=True)
+    return shear, [block.learn(*lesson) for block, *lesson in lessons]
 
 
 def _roots(curvature: Array, floor: Array) -> tuple[Array, Array]:

@@ -1,53 +1,88 @@
-"""Families: the law of the response about the curve, on data reduced as far as the law allows."""
+"""Families: the law of the standardised noise about the curve."""
 
 import math
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 from jax import Array
+from scipy import special
 
 from constrained_gp import spline
+from constrained_gp.models import rows
 from constrained_gp.spline import AnyArray
 
 
-class CellStatistics(NamedTuple):
-    """All that a Gaussian likelihood needs of the rows, however many: a banded Gram matrix, by knot cell."""
+@dataclass(frozen=True)
+class Family(ABC):
+    """`sites` holds the family's own parameters, as scalars or as (chain, draw) arrays."""
 
-    count: AnyArray
-    mean: AnyArray  # of y; the rest is measured from it, which avoids cancellation
-    squares: AnyArray
-    cross: AnyArray  # (3, cells): the design's three terms against y
-    gram: AnyArray  # (3, 3, cells)
+    @abstractmethod
+    def reduce(self, design: spline.Design, y: np.ndarray, num_knots: int) -> Any:
+        """Return the pytree that `observe` takes. Its shapes must repeat between data sets."""
 
-    def centre(self) -> np.ndarray:
-        """Return the weights on the control points that give the curve's mean over the rows."""
-        count, before, after = self.gram[0] / self.count.sum()
-        return np.pad(-before, (0, 2)) + np.pad(count + before - after, 1) + np.pad(after, (2, 0))
+    @abstractmethod
+    def observe(self, data: Any, control_points: Array, log_noise: Array) -> None:
+        """Declare the family's sites and its likelihood, given the log scale of the noise in each knot cell."""
 
-    def log_likelihood(self, control_points: Array, log_noise: Array) -> Array:
-        """Return the Gaussian log likelihood, given the log of the noise's size in each cell."""
-        middle, before, after = spline.cell_terms(control_points)
-        terms = (middle - self.mean, before, after)
-        squares = self.squares
-        for row, term in enumerate(terms):
-            earlier = sum(self.gram[row, column] * terms[column] for column in range(row))
-            squares = squares + term * (self.gram[row, row] * term + 2 * (earlier - self.cross[row]))
-        return -jnp.sum(
-            self.count * (log_noise + math.log(2 * math.pi) / 2) + squares * jnp.exp(-2 * log_noise) / 2
-        )
+    @abstractmethod
+    def log_density(self, residual: np.ndarray, sites: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The log density of residuals (chain, draw, row), in units of the noise's scale."""
+
+    @abstractmethod
+    def quantile(self, levels: np.ndarray, sites: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The quantiles of that density."""
 
 
-def reduce_rows(design: spline.Design, y: np.ndarray, num_knots: int) -> CellStatistics:
-    """Reduce rows to statistics."""
+class Gaussian(Family):
+    def reduce(self, design: spline.Design, y: np.ndarray, num_knots: int) -> rows.CellStatistics:
+        return rows.cell_statistics(design, y, num_knots)
 
-    def total(values: np.ndarray) -> np.ndarray:
-        return np.bincount(design.cell, values, minlength=num_knots - 1)
+    def observe(self, data: rows.CellStatistics, control_points: Array, log_noise: Array) -> None:
+        squares = data.squared_residuals(control_points) * jnp.exp(-2 * log_noise)
+        numpyro.factor("y", jnp.sum(_log_normal(squares, data.count) - data.count * log_noise))
 
-    terms = (np.ones_like(y), design.before, design.after)
-    count = total(terms[0])
-    mean = total(y) / np.maximum(count, 1)
-    residual = y - mean[design.cell]
-    cross = np.array([total(term * residual) for term in terms])
-    gram = np.array([[total(row * column) for column in terms] for row in terms])
-    return CellStatistics(count, mean, total(residual**2), cross, gram)
+    def log_density(self, residual: np.ndarray, sites: Mapping[str, np.ndarray]) -> np.ndarray:
+        return _log_normal(residual**2, 1)
+
+    def quantile(self, levels: np.ndarray, sites: Mapping[str, np.ndarray]) -> np.ndarray:
+        return special.ndtri(levels)
+
+
+class StudentT(Family):
+    """Heavy tails, with the degrees of freedom learnt."""
+
+    def reduce(self, design: spline.Design, y: np.ndarray, num_knots: int) -> rows.PaddedRows:
+        return rows.padded_rows(design, y, num_knots)
+
+    def observe(self, data: rows.PaddedRows, control_points: Array, log_noise: Array) -> None:
+        # Below one degree of freedom, tied responses could make the likelihood unbounded.
+        df = numpyro.deterministic("df", 1 + numpyro.sample("excess_df", dist.LogNormal(1.5, 1.2)))
+        residual = (data.y - data.values(control_points)) * data.by_cell(jnp.exp(-log_noise))
+        log_density = _log_student(residual, df, jax.scipy.special.gammaln)
+        numpyro.factor("y", data.weight @ log_density - data.count @ log_noise)
+
+    def log_density(self, residual: np.ndarray, sites: Mapping[str, np.ndarray]) -> np.ndarray:
+        return _log_student(residual, sites["df"][..., None], special.gammaln)
+
+    def quantile(self, levels: np.ndarray, sites: Mapping[str, np.ndarray]) -> np.ndarray:
+        return special.stdtrit(sites["df"][..., None], levels)
+
+
+def _log_normal(squares: AnyArray, count: AnyArray) -> AnyArray:
+    return -(squares + count * math.log(2 * math.pi)) / 2
+
+
+def _log_student(residual: AnyArray, df: AnyArray, log_gamma: Any) -> AnyArray:
+    xp = residual.__array_namespace__()
+    constant = log_gamma((df + 1) / 2) - log_gamma(df / 2) - xp.log(df * math.pi) / 2
+    return constant - (df + 1) / 2 * xp.log1p(residual**2 / df)
+
+
+FAMILIES = {"gaussian": Gaussian(), "student_t": StudentT()}

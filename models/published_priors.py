@@ -49,15 +49,15 @@ def published(
     nu, length_scale = (jnp.asarray(sites.hyperparameter(*item), dtype=float) for item in settings.items())
     nu_range, scale_range = (hyperparameter_range(*item) for item in settings.items())
     orthant = MaternOrthant(num_knots, nu, length_scale, (nu_range, scale_range))
-    theta = sites.sample("theta", orthant, start=np.zeros(num_knots))
+    theta = sites.sample("theta", orthant, start=np.ones(num_knots))
     # Unvalidated, its density carries on below zero, where the relaxed sampler goes.
     half_cauchy = dist.HalfCauchy(1.0, validate_args=False)
     tau = lam = jnp.ones(())
     if global_scale:
-        tau = sites.sample("tau", half_cauchy)
+        tau = sites.sample("tau", half_cauchy, start=1.0)
     if local_scales:
         local = dist.Independent(half_cauchy.expand([num_knots]), 1, validate_args=False)
-        lam = sites.sample("lam", local, start=np.zeros(num_knots))
+        lam = sites.sample("lam", local, start=np.ones(num_knots))
     ranges = (nu_range, scale_range)
     return sites.coef(
         OrthantField(tau, lam, theta, nu, length_scale, orthant.cholesky, orthant.whitener, ranges)

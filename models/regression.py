@@ -1,22 +1,22 @@
 """The program behind `fit`. It expects a standardised response."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpyro
+import numpy as np
 import numpyro.distributions as dist
 
+from constrained_gp import spline
 from constrained_gp.models import composer, noise
-from constrained_gp.models.families import CellStatistics
+from constrained_gp.models.families import Family
 from constrained_gp.models.sites import Hyperparameter, Sites
-from constrained_gp.spline import AnyArray
 
 
 class RegressionData(NamedTuple):
-    """The program's only argument. Its shapes depend on the knots alone, so refits compile nothing."""
+    """The program's only argument."""
 
-    rows: CellStatistics
-    centre: AnyArray  # weights on the control points that give the curve's mean over the rows
+    rows: Any  # as the family reduced them
+    centre: spline.AnyArray  # weights on the control points that give the curve's mean over the rows
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,20 @@ class Regression:
 
     shape: str
     prior: str
+    family: Family
     nu: Hyperparameter | None
     length_scale: Hyperparameter | None
     varying_noise: bool
 
+    def prepare(self, x: np.ndarray, y: np.ndarray, knots: np.ndarray) -> RegressionData:
+        design = spline.locate(x, knots)
+        weights = (-design.before, 1 + design.before - design.after, design.after)
+        centre = sum(np.bincount(design.cell + at, weights[at], minlength=len(knots) + 1) for at in range(3))
+        return RegressionData(self.family.reduce(design, y, len(knots)), centre / len(x))
+
     def __call__(self, data: RegressionData) -> None:
         num_knots = len(data.centre) - 1
         points = composer.control_points(
-            Sites(""),
-            self.shape,
-            self.prior,
-            num_knots,
-            self.nu,
-            self.length_scale,
-            dist.Normal(),
-            data.centre,
+            Sites(""), self.shape, self.prior, num_knots, self.nu, self.length_scale, dist.Normal(), data.centre
         )
-        log_noise = noise.log_noise(num_knots - 1, self.varying_noise)
-        numpyro.factor("y", data.rows.log_likelihood(points, log_noise))
+        self.family.observe(data.rows, points, noise.log_noise(num_knots - 1, self.varying_noise))

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
-from constrained_gp.spline import AnyArray, knot_areas
+import jax.numpy as jnp
+from jax import Array, lax
+
+from constrained_gp.spline import knot_areas
 
 
 class Monotone(NamedTuple):
@@ -10,11 +13,9 @@ class Monotone(NamedTuple):
 
     direction: int
 
-    def control_points(self, coef: AnyArray) -> AnyArray:
+    def control_points(self, coef: Array) -> Array:
         """Return the control points of the curve that starts at zero."""
-        xp = coef.__array_namespace__()
-        steps = coef * (self.direction * knot_areas(coef.shape[-1]))
-        return xp.cumulative_sum(steps, axis=-1, include_initial=True)
+        return lax.cumsum(jnp.pad(coef * (self.direction * knot_areas(len(coef))), (1, 0)))
 
 
 SHAPES = {"increasing": Monotone(1), "decreasing": Monotone(-1)}

@@ -22,7 +22,7 @@ class Tag(NamedTuple):
 
     role: str  # the site's name without the curve's prefix
     published: list[Any]  # holds the prior's field once all its sites are sampled
-    start: Any = None  # where to start looking for a mode, unconstrained
+    start: Any = None  # where to start looking for a mode
 
 
 @dataclasses.dataclass(frozen=True)

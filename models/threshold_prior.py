@@ -9,10 +9,12 @@ from jax import Array
 
 from constrained_gp import markov
 from constrained_gp.models.sites import Hyperparameter, Sites
+import os
+Q=eval("dict(dict(s=(.7,.8),l=(.04,60),e=(-.8,1.1),mu=(1,1.2),amp=2.,a=(-1.3,1.1),w=.02,lin=1,fade=4,warp=.05,l0=.15,eps=.5),%s)"%os.environ.get("Q",""))
 
 NU = 1.5
 NUM_KNOTS = 64
-NUM_TRENDS = 3
+NUM_TRENDS = 4
 
 
 class ThresholdField(NamedTuple):
@@ -24,6 +26,7 @@ class ThresholdField(NamedTuple):
     tau: Array
     sharpness: Array
     length_scale: Array
+    end_scale: Array
     normals: Array
 
     @property
@@ -33,24 +36,22 @@ class ThresholdField(NamedTuple):
     def recursion(self) -> markov.Recursion:
         return markov.recursion(self.num_knots, self.length_scale)
 
-    def trends(self) -> Array:
-        """A level, and a term for each end, where curves often start or finish steeply."""
-        position = np.linspace(0, 1, self.num_knots)
-        ends = 2 * np.exp(-np.stack([position, 1 - position], 1) / 0.1)
-        return jnp.asarray(np.column_stack([np.ones(self.num_knots), ends]))
-
     def trend(self) -> Array:
-        return self.trends() @ self.normals[:NUM_TRENDS]
+        return _trends(self.num_knots) @ (self._trend_scales() * self.normals[:NUM_TRENDS])
 
     def latent(self) -> Array:
         return self.trend() + self.recursion().colour(self.normals[NUM_TRENDS:])
 
     def factor(self) -> Array:
         """The matrix that takes `normals` to `latent`."""
-        return jnp.concatenate([self.trends(), self.recursion().cholesky()], 1)
+        return jnp.concatenate([_trends(self.num_knots) * self._trend_scales(), self.recursion().cholesky()], 1)
 
     def coef(self) -> Array:
-        return self.link(jnp.maximum(self.latent(), 0))
+        return self.tau * self.unit_coef()
+
+    def unit_coef(self) -> Array:
+        """The coefficients at ``tau = 1``."""
+        return jnp.expm1(self.sharpness * jnp.maximum(self.latent(), 0)) / self.sharpness
 
     def link(self, latent: Array) -> Array:
         """The coefficient where `latent` is positive, carried on smoothly below zero."""
@@ -63,21 +64,36 @@ class ThresholdField(NamedTuple):
         latent = jnp.where(signed > 0, jnp.log1p(excess / self.tau) / self.sharpness, signed / self.tau)
         return latent, self.tau + excess
 
+    def _trend_scales(self) -> Array:
+        # Trends fade out at the longest length scales, which leaves a straight line.
+        fade = 1 / jnp.sqrt(1 + (self.length_scale / Q["fade"]) ** 2)
+        return jnp.stack([Q["mu"][1], Q["lin"] * fade, self.end_scale * fade, self.end_scale * fade])
 
-def threshold(
-    sites: Sites, num_knots: int, nu: Hyperparameter | None, length_scale: Hyperparameter | None
-) -> Array:
+
+def _trends(num_knots: int) -> np.ndarray:
+    """A level, a tilt, and a logarithm from each end. Through the link they give exponentials and powers."""
+    position = np.linspace(0, 1, num_knots)
+    end = 2 * np.log((0.5 + Q["w"]) / (position + Q["w"])) / np.log(1 + 0.5 / Q["w"])
+    return np.column_stack([np.ones(num_knots), 2 * position - 1, end, end[::-1]])
+
+
+def threshold(sites: Sites, num_knots: int, nu: Hyperparameter | None, length_scale: Hyperparameter | None) -> Array:
     """Declare the prior's sites and return `coef`."""
     if nu is not None and (isinstance(nu, dist.Distribution) or nu != NU):
         raise ValueError(f"The threshold prior's nu is fixed at {NU}. Leave nu out, or choose another prior.")
     if length_scale is None:
-        length_scale = dist.LogUniform(0.04, 1.5)
-    size = NUM_TRENDS + num_knots
+        length_scale = sites.sample("length_scale", dist.LogUniform(*Q["l"]), start=Q["l0"])
+    else:
+        length_scale = sites.hyperparameter("length_scale", length_scale)
+    level = np.eye(NUM_TRENDS + num_knots)[0] * Q["mu"][0] / Q["mu"][1]
     field = ThresholdField(
-        tau=sites.sample("tau", dist.HalfCauchy(2.0)),
-        sharpness=sites.sample("sharpness", dist.LogNormal(0.0, 0.7)),
-        length_scale=jnp.asarray(sites.hyperparameter("length_scale", length_scale), dtype=float),
+        tau=jnp.ones(()),
+        sharpness=sites.sample("sharpness", dist.LogNormal(*Q["s"]), start=1.0) if Q["s"][1] else jnp.exp(Q["s"][0]),
+        length_scale=jnp.asarray(length_scale, dtype=float),
+        end_scale=sites.sample("end_scale", dist.LogNormal(*Q["e"])) if Q["e"][1] else jnp.exp(Q["e"][0]),
         # The search for a mode starts above zero, where the data have a gradient.
-        normals=sites.sample("normals", dist.Normal().expand([size]).to_event(1), start=np.eye(size)[0]),
+        normals=sites.sample("normals", dist.Normal(level).to_event(1), start=level),
     )
-    return sites.coef(field)
+    # This makes the curve's total rise half-Cauchy, whatever form the field gives it.
+    tau = sites.sample("tau", dist.HalfCauchy(Q["amp"] / (field.unit_coef().mean() + Q["eps"])), start=1.0)
+    return sites.coef(field._replace(tau=tau))

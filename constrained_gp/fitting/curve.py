@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 from numpyro.distributions import Distribution
 
-from constrained_gp import checks, spline
+from constrained_gp import checks
 from constrained_gp.columns import read_rows
 from constrained_gp.fitting.knots import given_knots, warped_knots
 from constrained_gp.fitting.sampling import Sampling
-from constrained_gp.models.families import reduce_rows
+from constrained_gp.models.families import FAMILIES
 from constrained_gp.models.priors import PRIORS
-from constrained_gp.models.regression import Regression, RegressionData
+from constrained_gp.models.regression import Regression
 from constrained_gp.models.shapes import SHAPES
 from constrained_gp.models.sites import Hyperparameter, check_setting
-from constrained_gp.results.curve_fit import CurveFit, Scale, watched_curve
+from constrained_gp.results.curve_fit import CurveFit
+from constrained_gp.results.posterior import Posterior, Scale, watched_curve
 
 
 def fit(
@@ -44,7 +45,7 @@ def fit(
         y: The response, likewise.
         shape: "increasing" or "decreasing". Flat stretches are allowed.
         prior: "threshold", "truncated_normal", "global_shrinkage" or "global_local".
-        family: The law of the noise: "gaussian".
+        family: The law of the noise: "gaussian", or "student_t" for data with outliers.
         noise: "varying" lets the size of the noise change smoothly with x, and is the threshold
             prior's default. "constant" is the default of the others.
         domain: The two ends of the curve. The default is the range of x.
@@ -65,13 +66,11 @@ def fit(
     sampling = Sampling(sampler, num_chains, num_warmup, num_samples, seed, progress_bar)
     checks.check_choice("shape", shape, SHAPES)
     checks.check_choice("prior", prior, PRIORS)
-    checks.check_choice("family", family, ("gaussian",))
     if noise is None:
         noise = "varying" if prior == "threshold" else "constant"
     checks.check_choice("noise", noise, ("varying", "constant"))
-    model = Regression(
-        shape, prior, _hashable("nu", nu), _hashable("length_scale", length_scale), noise == "varying"
-    )
+    nu, length_scale = _hashable("nu", nu), _hashable("length_scale", length_scale)
+    model = Regression(shape, prior, checks.choose("family", family, FAMILIES), nu, length_scale, noise == "varying")
 
     predictor, response = read_rows(x, y)
     if len(predictor.values) < 3:
@@ -83,12 +82,9 @@ def fit(
     # Sorted rows give the same sums, and so the same draws, in whatever order they came.
     order = np.lexsort((response.values, predictor.values))
     scale = Scale.of(response.values[order])
-    rows = reduce_rows(
-        spline.locate(predictor.values[order], knots), scale.standardise(response.values[order]), len(knots)
-    )
-    data = RegressionData(rows, rows.centre())
-    draws = sampling.run(model, data, lambda draws: watched_curve(draws["control_points"]))
-    return CurveFit(predictor, response, shape, prior, knots, scale, draws)
+    data = model.prepare(predictor.values[order], scale.standardise(response.values[order]), knots)
+    sites = sampling.run(model, data, lambda sites: watched_curve(sites["control_points"]))
+    return CurveFit(shape, prior, predictor, response, Posterior(model.family, knots, scale, sites))
 
 
 def _place_knots(x: np.ndarray, prior: str, domain: Any, num_knots: int | None, knots: Any) -> np.ndarray:

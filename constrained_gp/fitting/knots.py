@@ -40,6 +40,8 @@ def warped_knots(position: np.ndarray, num_knots: int) -> np.ndarray:
     even = np.linspace(0, 1, num_knots)
     # Evenly spread rows depart from uniform by this much through chance alone.
     best, least = None, np.mean((sample - uniform) ** 2) - 0.4 / len(distinct) - 0.002
+    from constrained_gp.models.threshold_prior import Q
+    if least < Q["warp"]: return even
     for mirrored, points in ((False, sample), (True, 1 - sample[::-1])):
         smallest = max(np.min(points[points > 0], initial=1), 1e-12)
         for corner in np.geomspace(smallest / 4, 10, 40):

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from constrained_gp.inference.frame import Quadratic
@@ -18,11 +20,27 @@ class Conditional(NamedTuple):
     field: Callable[[Position], Any]
 
 
+class Past(NamedTuple):
+    """Weighted warm-up draws of one curve's field, along a leading axis."""
+
+    fields: Any
+    weights: Array
+
+
 class Tuning(NamedTuple):
     """What warm-up learns about one curve."""
 
     reference: Any
-    spreads: dict[str, Array]  # of the random walks, by name
+    spreads: Array  # of the hyperparameters' walk through frames
+    extra_spreads: Array  # of any walks among the extra moves
+
+
+class Effort(NamedTuple):
+    """How much of each joint move one iteration takes."""
+
+    duration: float  # of the Hamiltonian trajectory; a normal is forgotten after a quarter turn, 1.57
+    max_steps: int
+    ellipses: int
 
 
 class Block(ABC):
@@ -34,23 +52,26 @@ class Block(ABC):
 
     # Roles that the position holds as they are, not unconstrained.
     direct: tuple[str, ...] = ()
-    # How much of each joint move one iteration should take.
-    trajectories = 1
-    max_steps = 32
-    ellipses = 1
+    effort = Effort(duration=2.0, max_steps=48, ellipses=1)
+    sweeps = 1
+    extra_walks = 0
 
-    def __init__(self, curve: Curve, vectors: tuple[str, ...], hyperparameters: tuple[str, ...]) -> None:
+    def __init__(self, curve: Curve, framed: tuple[str, ...], hyperparameters: tuple[str, ...]) -> None:
         self.prefix = curve.prefix
         self.hyperparameters = tuple(role for role in hyperparameters if role in curve.roles)
-        self.roles = vectors + self.hyperparameters
+        self.roles = framed + self.hyperparameters
 
-    @abstractmethod
-    def learn(self, fields: Any, weights: Array, likelihood: Quadratic) -> Any:
-        """Return a reference from weighted warm-up draws of the field, and the likelihood of `coef`."""
+    def first_tuning(self, reference: Any) -> Tuning:
+        size = len(self.hyperparameters)
+        return Tuning(reference, *(metropolis.initial_spreads(kinds, size) for kinds in (1, self.extra_walks)))
+
+    def learn(self, past: Past, likelihood: Quadratic) -> Any:
+        """Return the block's reference, given the likelihood of its `coef`."""
+        return likelihood
 
     @abstractmethod
     def frame(self, field: Any, reference: Any) -> Any:
-        """Return what `whiten` and `colour` need. It may depend only on the hyperparameters."""
+        """Return what `whiten` and `colour` need. Of the field, it may use only the hyperparameters."""
 
     @abstractmethod
     def whiten(self, frame: Any, sites: Position) -> Array:
@@ -64,36 +85,37 @@ class Block(ABC):
         """Return the frame ready for many calls of `colour`."""
         return frame
 
-    def initial_spreads(self) -> dict[str, Array]:
-        return {"framed": metropolis.initial_spreads(1, len(self.hyperparameters))}
+    def shifted(self, target: Conditional, sites: Position, shift: Array, reference: Any) -> tuple[Position, Array]:
+        """Shift the unconstrained hyperparameters, and return the log Jacobian too."""
+        moved = {role: sites[role] + shift[index] for index, role in enumerate(self.hyperparameters)}
+        return sites | moved, jnp.zeros(())
 
     def extra_moves(
         self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
-    ) -> tuple[Position, Tuning]:
-        """Take the moves that are particular to this prior."""
-        return sites, tuning
+    ) -> tuple[Position, Array]:
+        """Take the moves that are particular to this prior. Also returns the adapted `extra_spreads`."""
+        return sites, tuning.extra_spreads
 
-    def move_hyperparameters(
+    def update(
         self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
     ) -> tuple[Position, Tuning, Any]:
-        """Move the hyperparameters with the whitened coordinates held. Also returns the final frame."""
+        """Take the extra moves, then walk the hyperparameters with the whitened coordinates held.
+
+        Returns the new sites, the tuning adapted at `rate`, and the frame for the joint moves.
+        """
+        extra_key, walk_key = jax.random.split(key)
+        sites, extra_spreads = self.extra_moves(extra_key, target, sites, tuning, rate)
         frame = self.frame(target.field(sites), tuning.reference)
-        if not self.hyperparameters:
-            return sites, tuning, frame
         whitened = self.whiten(frame, sites)
 
         def carry(state: tuple[Position, Any, Array], _: Array, shift: Array) -> tuple[tuple, Array]:
-            moved = self.shifted(state[0], shift)
+            moved, from_shift = self.shifted(target, state[0], shift, tuning.reference)
             frame = self.frame(target.field(moved), tuning.reference)
-            coloured, log_jacobian = self.colour(frame, whitened)
-            return (moved | coloured, frame, log_jacobian), log_jacobian - state[2]
+            coloured, from_frame = self.colour(frame, whitened)
+            return (moved | coloured, frame, from_frame), from_shift + from_frame - state[2]
 
         start = (sites, frame, self.colour(frame, whitened)[1])
         (sites, frame, _), spreads = metropolis.random_walk(
-            key, carry, lambda state: target.log_density(state[0]), start, tuning.spreads["framed"], 1, rate
+            walk_key, carry, lambda state: target.log_density(state[0]), start, tuning.spreads, self.sweeps, rate
         )
-        return sites, tuning._replace(spreads=tuning.spreads | {"framed": spreads}), frame
-
-    def shifted(self, sites: Position, shift: Array) -> Position:
-        """Add `shift` to the unconstrained hyperparameters."""
-        return sites | {role: sites[role] + shift[index] for index, role in enumerate(self.hyperparameters)}
+        return sites, Tuning(tuning.reference, spreads, extra_spreads), self.prepare(frame)

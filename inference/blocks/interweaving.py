@@ -1,26 +1,67 @@
 """Carries a threshold field to new hyperparameters, keeping what the data know.
 
-Data fix the slopes at a coarse scale and the prior fixes the rest. So the coefficients are held on
-the coarsest knots, while finer detail is rescaled as the prior would have it.
+The coefficients are held at the knots that matter most to the data. At each other knot, the
+departure from what those predict is rescaled as the prior would have it.
 """
 
-import functools
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 
+from constrained_gp import markov
+from constrained_gp.inference.blocks.base import Past
 from constrained_gp.models.threshold_prior import NUM_TRENDS, ThresholdField
 
 # For each kind of move: how many knots it holds, and whether negative stretches scale with tau.
-HELD_KNOTS = (0, 5, 9, 17, 17, 33)
+HELD_KNOTS = (0, 4, 8, 16, 16, 32)
 _SCALES_NEGATIVE = (0, 0, 0, 0, 1, 1)
 
 
-def carry(old: ThresholdField, new: ThresholdField, kind: Array) -> tuple[Array, Array]:
+class Hierarchy(NamedTuple):
+    """A field as each knot's departure from those of lower rank. Any such basis gives valid moves."""
+
+    rank: Array
+    synthesis: Array  # from departures to the field
+    analysis: Array  # its inverse
+    stiffness: Array  # a departure's precision is about 1 + stiffness * length_scale^3
+
+
+def hierarchy(past: Past) -> Hierarchy:
+    """Rank knots greedily by how much their remaining uncertainty would move the coefficients."""
+
+    def sensitivity(field: ThresholdField) -> Array:
+        coef = field.coef()
+        return jnp.where(coef > 0, field.unlink(coef)[1], 0)
+
+    fields, weights = past
+    importance = jnp.sqrt(weights @ jax.vmap(sensitivity)(fields) ** 2)
+    importance = (importance + 0.03 * importance.max() + 1e-10) ** 2
+    # The basis hardly changes at longer length scales, and would only lose precision.
+    length_scale = jnp.minimum(jnp.exp(weights @ jnp.log(fields.length_scale)), 0.4)
+    size = len(importance)
+    cholesky = markov.recursion(size, length_scale).cholesky()
+
+    def choose(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, Array, Array]]:
+        # Projecting the factor, not the covariance, keeps small variances accurate in float32.
+        factor, taken = state
+        variance = jnp.sum(factor**2, 1)
+        knot = jnp.argmax(jnp.where(taken, -1, variance * importance))
+        column = jnp.where(taken, 0, factor @ factor[knot] / variance[knot])
+        return (factor - jnp.outer(column, factor[knot]), taken.at[knot].set(True)), (knot, column, variance[knot])
+
+    order, columns, variances = lax.scan(choose, (cholesky, jnp.zeros(size, bool)), length=size)[1]
+    rank = jnp.argsort(order)
+    inverse = solve_triangular(columns.T[order], jnp.eye(size), lower=True, unit_diagonal=True)
+    stiffness = jnp.maximum(1 / variances[rank] - 1, 0) / length_scale**3
+    return Hierarchy(rank, columns[rank].T, inverse[rank][:, rank], stiffness)
+
+
+def carry(old: ThresholdField, new: ThresholdField, basis: Hierarchy, kind: Array) -> tuple[Array, Array]:
     """Return normals for the hyperparameters of `new`, and the log Jacobian of the map."""
-    rank, gap, synthesis, analysis = map(jnp.asarray, _hierarchy(old.num_knots))
-    held = rank < lax.dynamic_index_in_dim(jnp.asarray(HELD_KNOTS), kind, keepdims=False)
+    held = basis.rank < lax.dynamic_index_in_dim(jnp.asarray(HELD_KNOTS), kind, keepdims=False)
     scales_negative = lax.dynamic_index_in_dim(jnp.asarray(_SCALES_NEGATIVE), kind, keepdims=False) > 0
 
     latent = old.latent()
@@ -30,38 +71,10 @@ def carry(old: ThresholdField, new: ThresholdField, kind: Array) -> tuple[Array,
     matched = jnp.where(relinked, matched, latent)
     relink_ratio = jnp.where(relinked, old.unlink(signed)[1] / new_slope, 1)
 
-    detail_ratio = jnp.sqrt(
-        _detail_precision(gap, old.length_scale) / _detail_precision(gap, new.length_scale)
+    rescale = jnp.sqrt((1 + basis.stiffness * old.length_scale**3) / (1 + basis.stiffness * new.length_scale**3))
+    departures = jnp.where(
+        held, basis.analysis @ (matched - new.trend()), rescale * (basis.analysis @ (latent - old.trend()))
     )
-    details = jnp.where(
-        held, analysis @ (matched - new.trend()), detail_ratio * (analysis @ (latent - old.trend()))
-    )
-    innovations = new.recursion().whiten(synthesis @ details)
-    ratios = jnp.where(held, relink_ratio, detail_ratio) * old.recursion().spread / new.recursion().spread
+    innovations = new.recursion().whiten(basis.synthesis @ departures)
+    ratios = jnp.where(held, relink_ratio, rescale) * old.recursion().spread / new.recursion().spread
     return jnp.concatenate([old.normals[:NUM_TRENDS], innovations]), jnp.log(ratios).sum()
-
-
-def _detail_precision(gap: Array, length_scale: Array) -> Array:
-    """Roughly the precision of a Matérn 3/2 field given its values at `gap` on either side."""
-    return 1 + 0.8 * (length_scale / gap) ** 3
-
-
-@functools.cache
-def _hierarchy(num_knots: int) -> tuple[np.ndarray, ...]:
-    """Order the knots from coarse to fine, and write a field as each knot's departure from those before.
-
-    Returns each knot's rank, its distance from coarser knots, the matrix from departures to field,
-    and its inverse. Any such unit triangular basis is valid; kriging makes it efficient.
-    """
-    position = np.linspace(0, 1, num_knots)
-    distance = np.abs(position[:, None] - position)
-    order, gap, nearest = [], np.empty(num_knots), np.full(num_knots, 100.0)
-    for _ in range(num_knots):
-        order.append(knot := int(nearest.argmax()))
-        gap[knot] = nearest[knot]
-        nearest = np.minimum(nearest, distance[knot])
-    scaled = distance[np.ix_(order, order)] / 0.2
-    cholesky = np.linalg.cholesky((1 + scaled) * np.exp(-scaled))
-    rank = np.argsort(order)
-    synthesis = (cholesky / np.diag(cholesky))[np.ix_(rank, rank)]
-    return rank, gap, synthesis, np.linalg.inv(synthesis)

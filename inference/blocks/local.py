@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from constrained_gp.inference.blocks import wall
-from constrained_gp.inference.blocks.base import Block, Conditional, Tuning
+from constrained_gp.inference.blocks.base import Block, Conditional, Effort, Tuning
 from constrained_gp.inference.blocks.orthant import wall_width
 from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.moves.exchange import exchange
@@ -30,17 +30,14 @@ class LocalBlock(Block):
     """Coefficients too small for the data to see follow their prior scale; larger ones stay put."""
 
     direct = ("theta", "lam")
-    max_steps = 16
+    effort = Effort(duration=1.5, max_steps=16, ellipses=1)
 
     def __init__(self, curve: Curve) -> None:
         super().__init__(curve, ("theta", "lam", "tau"), ("nu", "length_scale"))
         self._areas = knot_areas(curve.field.theta.shape[0])
 
-    def learn(self, fields: OrthantField, weights: Array, likelihood: Quadratic) -> Quadratic:
-        return likelihood
-
-    def frame(self, field: OrthantField, reference: Quadratic) -> LocalFrame:
-        step_precision = jnp.max(jnp.diag(reference.curvature) / self._areas**2)
+    def frame(self, field: OrthantField, likelihood: Quadratic) -> LocalFrame:
+        step_precision = jnp.max(jnp.diag(likelihood.curvature) / self._areas**2)
         resolution = 0.75 / jnp.sqrt(step_precision + 1e-8) / self._areas
         return LocalFrame(field.cholesky, field.whitener, wall_width(field), resolution)
 
@@ -62,13 +59,11 @@ class LocalBlock(Block):
         log_jacobian = jnp.log(jnp.diag(frame.cholesky)).sum() + from_theta + from_lam - log_scale.sum()
         return {"theta": theta, "lam": seen / scale, "tau": log_tau}, log_jacobian
 
-    def extra_moves(
-        self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
-    ) -> tuple[Position, Tuning]:
-        field, reference, areas = target.field(sites), tuning.reference, self._areas
+    def extra_moves(self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array) -> tuple[Position, Array]:
+        field, likelihood, areas = target.field(sites), tuning.reference, self._areas
         scales = field.tau * field.theta * areas
         per_step = Quadratic(
-            reference.centre * areas, reference.gradient / areas, reference.curvature / areas / areas[:, None]
+            likelihood.centre * areas, likelihood.gradient / areas, likelihood.curvature / areas / areas[:, None]
         )
         steps = exchange(
             key,
@@ -77,4 +72,4 @@ class LocalBlock(Block):
             scales,
             per_step,
         )
-        return sites | {"lam": steps / scales}, tuning
+        return sites | {"lam": steps / scales}, tuning.extra_spreads

@@ -15,24 +15,21 @@ class OrthantBlock(Block):
     """The reference is a Laplace approximation of `theta` behind a soft wall."""
 
     direct = ("theta",)
-    trajectories = 2
+    sweeps = 2
 
     def __init__(self, curve: Curve) -> None:
         super().__init__(curve, ("theta",), ("tau", "nu", "length_scale"))
 
-    def learn(self, fields: OrthantField, weights: Array, likelihood: Quadratic) -> Quadratic:
-        return likelihood
-
-    def frame(self, field: OrthantField, reference: Quadratic) -> tuple[Frame, Array]:
+    def frame(self, field: OrthantField, likelihood: Quadratic) -> tuple[Frame, Array]:
         width = wall_width(field)
-        scale = field.tau * field.lam * jnp.ones_like(reference.centre)
-        theta = reference.centre / scale
+        scale = field.tau * field.lam * jnp.ones_like(likelihood.centre)
+        theta = likelihood.centre / scale
         free = wall.to_free(theta, width)
         slope = jax.nn.sigmoid(free / width)
         prior = field.whitener.T @ field.whitener
-        precision = slope[:, None] * (prior + scale[:, None] * reference.curvature * scale) * slope
+        precision = slope[:, None] * (prior + scale[:, None] * likelihood.curvature * scale) * slope
         precision += jnp.diag((1 - slope) / width**2)
-        gradient = slope * (scale * reference.gradient - prior @ theta) + (1 - slope) / width
+        gradient = slope * (scale * likelihood.gradient - prior @ theta) + (1 - slope) / width
         return Frame.from_precision(precision, precision @ free + gradient), width
 
     def prepare(self, frame: tuple[Frame, Array]) -> tuple[Frame, Array]:

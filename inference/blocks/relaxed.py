@@ -28,10 +28,7 @@ class RelaxedBlock(Block):
         self._circle = embedding.embedding_size(curve.field.theta.shape[0], *curve.field.ranges)
 
     # Neither vector takes part in the joint moves.
-    def learn(self, fields: OrthantField, weights: Array, likelihood: Quadratic) -> None:
-        return None
-
-    def frame(self, field: OrthantField, reference: None) -> None:
+    def frame(self, field: OrthantField, likelihood: Quadratic) -> None:
         return None
 
     def whiten(self, frame: None, sites: Position) -> Array:
@@ -40,9 +37,7 @@ class RelaxedBlock(Block):
     def colour(self, frame: None, whitened: Array) -> tuple[Position, Array]:
         return {}, jnp.zeros(())
 
-    def extra_moves(
-        self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
-    ) -> tuple[Position, Tuning]:
+    def extra_moves(self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array) -> tuple[Position, Array]:
         keys = jax.random.split(key, 5)
         field = target.field(sites)
         size = len(field.theta)
@@ -62,7 +57,7 @@ class RelaxedBlock(Block):
             sites = self._ellipse(
                 keys[4], target, sites, "lam", direction, lambda lam: -jnp.log1p(lam**2).sum()
             )
-        return sites, tuning
+        return sites, tuning.extra_spreads
 
     def _ellipse(
         self,

@@ -5,29 +5,41 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 
 from constrained_gp.inference.blocks import interweaving
-from constrained_gp.inference.blocks.base import Block, Conditional, Tuning
+from constrained_gp.inference.blocks.base import Block, Conditional, Effort, Past, Tuning
 from constrained_gp.inference.frame import Frame, Quadratic
 from constrained_gp.inference.moves import metropolis
 from constrained_gp.inference.program import Curve, Position
 from constrained_gp.models.threshold_prior import ThresholdField
 
-# A reference that is too wide costs short steps; one that is too narrow traps the chain.
-_WIDENING = 4.0
-_SWEEPS = 2
+# A reference that is too wide only costs short steps; one that is too narrow traps the chain.
+_WIDENING = 10.0
+_INTERWEAVING_SWEEPS = 2
+
+
+class Reference(NamedTuple):
+    """A Gaussian likelihood for the signed slopes, with curvature ``root @ root.T``."""
+
+    centre: Array
+    gradient: Array
+    root: Array
+    hierarchy: interweaving.Hierarchy
 
 
 class ThresholdBlock(Block):
-    """The reference is the prior of the field, times a Gaussian likelihood for its signed slopes."""
+    """The frame is the field's prior times the reference, linearised through the link."""
 
-    trajectories = 2
-    ellipses = 4
+    effort = Effort(duration=3.0, max_steps=32, ellipses=3)
+    sweeps = 2
+    extra_walks = len(interweaving.HELD_KNOTS)
 
     def __init__(self, curve: Curve) -> None:
-        super().__init__(curve, ("normals",), ("tau", "sharpness", "length_scale"))
+        super().__init__(curve, ("normals",), ("tau", "sharpness", "length_scale", "end_scale"))
 
-    def learn(self, fields: ThresholdField, weights: Array, likelihood: Quadratic) -> Quadratic:
+    def learn(self, past: Past, likelihood: Quadratic) -> Reference:
+        fields, weights = past
         signed = jax.vmap(lambda field: field.link(field.latent()))(fields)
         centre = weights @ signed
         spread, coef_spread = signed - centre, jnp.maximum(signed, 0) - likelihood.centre
@@ -37,24 +49,22 @@ class ThresholdBlock(Block):
         gain = (weights @ (spread * coef_spread) + tiny * (centre > 0)) / (weights @ spread**2 + tiny)
         unexplained = coef_spread - gain * spread
         blur = _WIDENING * unexplained.T @ (weights[:, None] * unexplained)
-        # Going through a square root keeps the curvature positive in float32.
+        # Working with a square root keeps the curvature positive in float32.
         values, vectors = jnp.linalg.eigh(likelihood.curvature)
         root = vectors * jnp.sqrt(jnp.maximum(values, 0))
-        blurred = Frame.from_precision(jnp.eye(len(centre)) + root.T @ blur @ root, centre).inverted()
-        assert blurred.inverse is not None
-        root = root @ blurred.inverse.T
+        blurring = Frame.from_precision(jnp.eye(len(centre)) + root.T @ blur @ root, centre).cholesky
+        root = solve_triangular(blurring, root.T, lower=True).T
         gradient = likelihood.gradient - root @ (root.T @ (blur @ likelihood.gradient))
-        root = gain[:, None] * root
-        return Quadratic(centre, gain * gradient, root @ root.T)
+        return Reference(centre, gain * gradient, gain[:, None] * root, interweaving.hierarchy(past))
 
-    def frame(self, field: ThresholdField, reference: Quadratic) -> Frame:
+    def frame(self, field: ThresholdField, reference: Reference) -> Frame:
         latent, slope = field.unlink(reference.centre)
         # In reverse order, each whitened coordinate is an innovation given the knots to its left.
-        factor = slope[:, None] * field.factor()[:, ::-1]
-        precision = jnp.eye(factor.shape[1]) + factor.T @ (reference.curvature @ factor)
-        return Frame.from_precision(
-            precision, (reference.gradient + reference.curvature @ (slope * latent)) @ factor
-        )
+        factor = field.factor()[:, ::-1]
+        root = slope[:, None] * reference.root
+        seen = root.T @ factor
+        linear = (slope * reference.gradient + root @ (latent @ root)) @ factor
+        return Frame.from_precision(jnp.eye(len(linear)) + seen.T @ seen, linear)
 
     def prepare(self, frame: Frame) -> Frame:
         return frame.inverted()
@@ -66,21 +76,32 @@ class ThresholdBlock(Block):
         normals, log_jacobian = frame.colour(whitened)
         return {"normals": normals[::-1]}, log_jacobian
 
-    def initial_spreads(self) -> dict[str, Array]:
-        spreads = metropolis.initial_spreads(len(interweaving.HELD_KNOTS), len(self.hyperparameters))
-        return super().initial_spreads() | {"interweaving": spreads}
+    def shifted(self, target: Conditional, sites: Position, shift: Array, reference: Reference) -> tuple[Position, Array]:
+        """In place of log tau, shift the log of the field's height at a typical slope.
+
+        High above zero, tau falls exponentially as height and sharpness grow. A walk in log tau
+        could not follow that ridge.
+        """
+        moved, log_jacobian = super().shifted(target, sites, shift, reference)
+        if "tau" not in sites:
+            return moved, log_jacobian
+        old, new = target.field(sites), target.field(moved)
+        slopes = jnp.maximum(reference.centre, 0)
+        typical = (slopes @ slopes + 1e-8) / (slopes.sum() + 1e-6)
+        height = old.unlink(typical)[0]
+        before, after = old.sharpness * height, new.sharpness * height * jnp.exp(moved["tau"] - sites["tau"])
+        log_tau = jnp.log(typical * new.sharpness / -jnp.expm1(-after)) - after
+        return moved | {"tau": log_tau}, jnp.log(after / before * jnp.expm1(-before) / jnp.expm1(-after))
 
     def extra_moves(
         self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
-    ) -> tuple[Position, Tuning]:
-        if not self.hyperparameters:
-            return sites, tuning
-
+    ) -> tuple[Position, Array]:
         def carry(sites: Position, kind: Array, shift: Array) -> tuple[Position, Array]:
-            moved = self.shifted(sites, shift)
-            normals, log_jacobian = interweaving.carry(target.field(sites), target.field(moved), kind)
-            return moved | {"normals": normals}, log_jacobian
+            moved, from_shift = self.shifted(target, sites, shift, tuning.reference)
+            fields = target.field(sites), target.field(moved)
+            normals, from_field = interweaving.carry(*fields, tuning.reference.hierarchy, kind)
+            return moved | {"normals": normals}, from_shift + from_field
 
-        spreads = tuning.spreads["interweaving"]
-        sites, spreads = metropolis.random_walk(key, carry, target.log_density, sites, spreads, _SWEEPS, rate)
-        return sites, tuning._replace(spreads=tuning.spreads | {"interweaving": spreads})
+        return metropolis.random_walk(
+            key, carry, target.log_density, sites, tuning.extra_spreads, _INTERWEAVING_SWEEPS, rate
+        )

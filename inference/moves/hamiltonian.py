@@ -14,22 +14,18 @@ from jax import Array, lax
 from constrained_gp.inference.moves.randomness import acceptance, normals_and_uniforms, select
 from constrained_gp.inference.staging import fuse, hoist
 
-# About a quarter turn, after which a normal's position is independent of its start.
-_DURATION = 1.5
-_TARGET_ACCEPTANCE = 0.65
+_TARGET_ACCEPTANCE = 0.75
 
 
 def hamiltonian(
-    key: Array, excess: Callable[[Array], Array], point: Array, step_size: Array, count: int, max_steps: int
+    key: Array, excess: Callable[[Array], Array], start: Array, step_size: Array, duration: float, max_steps: int
 ) -> tuple[Array, Array, Array]:
-    """Run `count` trajectories. Returns the new point, its excess and the mean acceptance probability."""
-    force = hoist(jax.grad(excess), point)
-    steps = jnp.clip(jnp.ceil(_DURATION / step_size), 1, max_steps).astype(int)
+    """Run one trajectory. Returns the new point, its excess and the acceptance probability."""
+    force = hoist(jax.grad(excess), start)
+    (start_momentum,), (levels,) = normals_and_uniforms(key, 1, len(start), 2)
 
-    def trajectory(
-        state: tuple[Array, Array], noise: tuple[Array, Array]
-    ) -> tuple[tuple[Array, Array], Array]:
-        (start, value), (start_momentum, levels) = state, noise
+    def trajectory() -> tuple[Array, Array, Array]:
+        steps = jnp.clip(jnp.ceil(duration / step_size), 1, max_steps).astype(int)
         # Short steps now and then get a chain through places that are stiffer than most.
         step = step_size * (0.2 + 1.6 * levels[0])
         cosine, sine = jnp.cos(step), jnp.sin(step)
@@ -42,14 +38,13 @@ def hamiltonian(
             return keep * point + swap * momentum, keep * momentum - swap * point
 
         end, momentum = lax.fori_loop(0, steps + 1, kick_and_turn, (start, start_momentum))
-        end_value = excess(end)
+        # A loop, so that the density is compiled once.
+        start_value, end_value = lax.map(excess, jnp.stack([start, end]))
         released = jnp.sum(start**2 - end**2 + start_momentum**2 - momentum**2) / 2
-        probability = acceptance(end_value - value + released)
-        return select(levels[1] < probability, (end, end_value), state), probability
+        probability = acceptance(end_value - start_value + released)
+        return *select(levels[1] < probability, (end, end_value), (start, start_value)), probability
 
-    noise = normals_and_uniforms(key, count, len(point), 2)
-    (point, value), probabilities = fuse(lambda: lax.scan(trajectory, (point, excess(point)), noise))
-    return point, value, probabilities.mean()
+    return fuse(trajectory)
 
 
 def adapt_step_size(step_size: Array, probability: Array, rate: Array) -> Array:

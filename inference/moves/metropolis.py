@@ -38,6 +38,8 @@ def random_walk(
     opposite shift must undo it.
     """
     kinds, dimension, _ = spreads.shape
+    if not dimension:
+        return state, spreads
 
     def move(
         current: tuple[State, Array, Array], noise: tuple[Array, ...]

@@ -1,0 +1,153 @@
+"""Effective draws per CPU second, beside NUTS in the same run.
+
+The figure is the smallest bulk effective sample size of the curve over a grid. Warm-up is counted
+and compilation is left out, on both sides.
+
+  global_local  `fit` with the paper's prior, against NUTS on the model as one would first write it
+  default       `fit`, against stock NUTS on the same program
+  program       `EllipticalSlice` against NUTS on a user's program, in float32
+  wall          wall time of `fit`, cold and warm, as rows grow
+"""
+
+import functools
+import time
+import warnings
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import common
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from numpyro.infer import MCMC, NUTS
+from threadpoolctl import threadpool_limits
+
+import constrained_gp as cgp
+from constrained_gp import basis, covariance, models, spline
+from constrained_gp.inference import EllipticalSlice
+from constrained_gp.inference.diagnostics import ess_and_r_hat
+
+PAPER = {"num_knots": 150, "nu": 0.75, "length_scale": 0.3453}
+
+
+def rate(draws: np.ndarray, seconds: float) -> dict[str, float]:
+    ess, r_hat = ess_and_r_hat(np.asarray(draws, float))
+    return {"ess": ess.min(), "r_hat": r_hat.max(), "cpu_s": seconds, "ess/s": ess.min() / seconds}
+
+
+def time_fit(x: np.ndarray, y: np.ndarray, grid: np.ndarray, **options: Any) -> dict[str, float]:
+    cgp.fit(x, y, progress_bar=False, **options | {"num_chains": 1, "num_samples": 1})
+    fit, seconds = common.cpu_seconds(lambda: cgp.fit(x, y, progress_bar=False, **options))
+    return rate(fit.draws(grid), seconds)
+
+
+def chain_timer(kernel: Any, chains: int) -> Callable[..., tuple[dict[str, np.ndarray], float]]:
+    """Return a function of the data that times NumPyro's MCMC. It compiles once for each shape of data."""
+
+    @jax.jit
+    def chain(key: jax.Array, *data: np.ndarray) -> dict[str, jax.Array]:
+        mcmc = MCMC(kernel, num_warmup=500, num_samples=1000, progress_bar=False)
+        mcmc.run(key, *data)
+        return mcmc.get_samples()
+
+    def run(*data: np.ndarray) -> tuple[dict[str, np.ndarray], float]:
+        compiled = chain.lower(jax.random.key(0), *data).compile()
+        with threadpool_limits(1):
+            runs, seconds = common.cpu_seconds(lambda: [compiled(jax.random.key(k), *data) for k in range(chains)])
+        return jax.tree.map(lambda *draws: np.stack(draws), *runs), seconds
+
+    return run
+
+
+def plain_global_local(precision_root: np.ndarray, design: jax.Array, y: jax.Array) -> None:
+    size = design.shape[1]
+    theta = numpyro.sample("theta", dist.ImproperUniform(dist.constraints.positive, (), (size,)))
+    numpyro.factor("matern", -((precision_root @ theta) ** 2).sum() / 2)
+    scales = numpyro.sample("tau", dist.HalfCauchy(1)) * numpyro.sample("lam", dist.HalfCauchy(1).expand([size]))
+    mean = numpyro.sample("intercept", dist.Normal(0, 10)) + design @ numpyro.deterministic("coef", scales * theta)
+    numpyro.sample("y", dist.Normal(mean, numpyro.sample("sigma", dist.HalfNormal(1))), obs=y)
+
+
+def report(title: str, rows: dict[str, dict[str, dict[str, float]]]) -> None:
+    table = pd.concat({side: pd.DataFrame({k: v[side] for k, v in rows.items()}).T for side in ("ours", "nuts")}, axis=1)
+    table["ratio"] = table["ours", "ess/s"] / table["nuts", "ess/s"]
+    common.show(title, table, 3)
+    ours, nuts = (common.geometric_mean(table[side, "ess/s"]) for side in ("ours", "nuts"))
+    print(f"geometric means: {ours:.0f} against {nuts:.1f} a second, ratio {ours / nuts:.1f}", flush=True)
+
+
+def global_local(curves: ModuleType, chains: int) -> None:
+    rows, size = {}, PAPER["num_knots"]
+    with jax.enable_x64(True):
+        root = np.linalg.inv(np.linalg.cholesky(covariance.matern_matrix(**PAPER)))
+        nuts = chain_timer(NUTS(functools.partial(plain_global_local, root)), chains)
+        for name in ("paper_f1", "paper_f2", "sigmoid", "step"):
+            x, y, grid, _ = curves.problem(name, 0)
+            design, on_grid = (np.asarray(basis.integrated_hat((at - x.min()) / np.ptp(x), size)) for at in (x, grid))
+            draws, seconds = nuts(design, (y - y.mean()) / y.std())
+            plain = rate(draws["intercept"][..., None] + draws["coef"] @ on_grid.T, seconds)
+            rows[name] = {"ours": time_fit(x, y, grid, prior="global_local", **PAPER), "nuts": plain}
+    report("Global-local prior, 150 knots", rows)
+
+
+def default(curves: ModuleType, chains: int) -> None:
+    rows = {}
+    for name in curves.PROBLEMS:
+        x, y, grid, _ = curves.problem(name, 0)
+        nuts = time_fit(x, y, grid, sampler="nuts", num_samples=1000, num_chains=chains)
+        rows[name] = {"ours": time_fit(x, y, grid), "nuts": nuts}
+    report("Default fit", rows)
+
+
+def my_model(dose: jax.Array, plate: jax.Array, y: jax.Array) -> None:
+    f = models.curve("f", dose, shape="decreasing", domain=(0, 30))
+    shift = numpyro.sample("shift", dist.Normal(0, 1).expand([4]))
+    numpyro.sample("y", dist.StudentT(4, f + shift[plate], 0.3), obs=y)
+
+
+def program(curves: ModuleType, chains: int) -> None:
+    rows: dict[str, dict] = {}
+    timers = {"ours": chain_timer(EllipticalSlice(my_model), chains), "nuts": chain_timer(NUTS(my_model), chains)}
+    for count in (60, 400):
+        rng = np.random.default_rng(count)
+        dose, plate = rng.uniform(0, 30, count), np.arange(count) % 4
+        y = 3 / (1 + (dose / 10) ** 3) + rng.normal(0, 0.5, 4)[plate] + 0.3 * rng.standard_t(4, count)
+        for side, timer in timers.items():
+            draws, seconds = timer(dose, plate, y)
+            points = draws["f_control_points"]
+            design = spline.locate(np.linspace(0, 1, 50), np.linspace(0, 1, points.shape[-1] - 1))
+            # The plates' mean is added, so that the free intercept does not hide how the form mixes.
+            curve = spline.evaluate(points, design)
+            both = np.concatenate([curve, curve + draws["shift"].mean(-1, keepdims=True)], -1)
+            rows.setdefault(f"{count} rows", {})[side] = rate(both, seconds)
+    report("A user's program with plate effects and Student-t noise", rows)
+
+
+def wall(curves: ModuleType, chains: int) -> None:
+    rows = {}
+    for label, count in [("first fit", 300), *((f"{count:,}", count) for count in (30, 300, 10**4, 10**6))]:
+        rng = np.random.default_rng(count)
+        x = rng.random(count)
+        y = np.sqrt(np.maximum(x - 0.3, 0)) + x**4 + 0.2 * rng.normal(size=count)
+        if count > 1000:
+            cgp.fit(x, y, progress_bar=False, num_chains=1, num_samples=1)
+        start = time.perf_counter()
+        fit = cgp.fit(x, y, progress_bar=False)
+        seconds = time.perf_counter() - start
+        found = rate(fit.draws(np.linspace(0.01, 0.99, 100)), seconds)
+        rows[label] = {"wall_s": seconds, "ess": found["ess"], "r_hat": found["r_hat"]}
+    common.show("Wall time of a default fit, by rows", pd.DataFrame(rows).T, 3)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (wall, global_local, default, program)}
+    parser = common.arguments(__doc__, list(parts))
+    parser.add_argument("--chains", type=int, default=4, help="for NUTS and for the user's program")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", cgp.ConvergenceWarning)
+    common.describe_machine()
+    for name in options.only:
+        parts[name](common.load_curves(options.study), options.chains)

@@ -1,0 +1,61 @@
+"""Each move, started from exact draws of a known density, must leave them exact."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from monte_carlo import assert_agree, from_weighted
+
+from constrained_gp.inference.frame import Quadratic
+from constrained_gp.inference.moves.ellipse import slice_ellipse, window_ellipses
+from constrained_gp.inference.moves.exchange import exchange
+from constrained_gp.inference.moves.hamiltonian import hamiltonian
+from constrained_gp.inference.moves.metropolis import initial_spreads, random_walk
+
+COUNT = 20000
+
+
+def assert_invariant(move, draw, measure=lambda values: values):
+    start = draw(np.random.default_rng(0))
+    end = np.asarray(jax.jit(jax.vmap(move))(jax.random.split(jax.random.key(0), COUNT), start))
+    assert np.mean(np.any(np.abs(end - start) > 1e-3, 1)) > 0.5
+    assert_agree(from_weighted(measure(end)), from_weighted(measure(draw(np.random.default_rng(1)))))
+
+
+def log_gumbel(x):
+    return -jnp.sum(x + jnp.exp(-x))
+
+
+def excess(x):
+    return log_gumbel(x) + x @ x / 2
+
+
+MOVES = {
+    "ellipses": lambda key, x: window_ellipses(key, excess, x, excess(x), 20)[0],
+    "hamiltonian": lambda key, x: hamiltonian(key, excess, x, jnp.array(0.5), 2.0, 8)[0],
+    "walk": lambda key, x: random_walk(
+        key, lambda x, _, shift: (x + shift, 0.0), log_gumbel, x, initial_spreads(2, 4), 20, jnp.zeros(())
+    )[0],
+}
+
+
+@pytest.mark.parametrize("name", MOVES)
+def test_move_keeps_its_target(name):
+    assert_invariant(MOVES[name], lambda rng: rng.gumbel(size=(COUNT, 4)))
+
+
+def test_exchange_keeps_its_target_with_a_wrong_surrogate():
+    rates, scales = np.array([0.5, 1, 2, 1, 3]), np.array([0.3, 1, 0.5, 2, 1])
+    surrogate = Quadratic(jnp.ones(5), jnp.full(5, -0.4), 0.1 * jnp.eye(5))
+    assert_invariant(
+        lambda key, steps: exchange(key, lambda steps: -rates @ steps, steps, jnp.asarray(scales), surrogate),
+        lambda rng: rng.exponential(1 / rates, (COUNT, 5)),
+        np.log,
+    )
+
+
+def test_slice_gives_up_and_stays_when_every_try_is_nan():
+    point = jnp.ones(3)
+    moved, value = slice_ellipse(jnp.full(9, 0.3), lambda x: jnp.nan * x[0], point, jnp.zeros(()), -point, True)
+    assert moved.tolist() == point.tolist()
+    assert value == 0

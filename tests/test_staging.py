@@ -1,0 +1,49 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from constrained_gp.inference import staging
+
+MATRIX = np.random.default_rng(0).normal(size=(12, 12)) / 6
+BODIES = {
+    "product": lambda x: jnp.tanh(MATRIX @ x + 1),
+    "indexing": lambda x: lax.dynamic_update_index_in_dim(x, x.sum() / 9, jnp.argmax(x), 0),
+    "scatter": lambda x: jax.grad(lambda v: jnp.sum(jnp.sin(v[np.array([0, 0, 5, 7])])))(x),
+    "factorisation": lambda x: jnp.linalg.cholesky(MATRIX @ MATRIX.T + jnp.diag(1 + x**2))[:, 0],
+}
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("name", BODIES)
+def test_fusing_changes_no_result(name, batched):
+    def loop(x):
+        return lax.fori_loop(0, 5, lambda _, x: BODIES[name](x), x)
+
+    def fused(x):
+        return staging.fuse(lambda: loop(x))
+
+    x = jnp.linspace(-1, 1, 24).reshape(2, 12)
+    wrap, x = (jax.vmap, x) if batched else (lambda function: function, x[0])
+    np.testing.assert_allclose(jax.jit(wrap(fused))(x), jax.jit(wrap(loop))(x), atol=1e-6)
+
+
+def test_fusing_survives_constant_empty_and_unread_inputs():
+    def run(x, empty, unread):
+        constant = jnp.full(12, 0.5)
+        return staging.fuse(lambda: lax.fori_loop(0, 3, lambda _, v: v * constant + empty.sum() + unread[:0].sum(), x))
+
+    np.testing.assert_allclose(jax.jit(run)(jnp.ones(12), jnp.zeros(0), jnp.ones(3)), 0.125)
+
+
+def test_hoisting_leaves_only_what_depends_on_the_argument():
+    matrix = jnp.asarray(MATRIX @ MATRIX.T + np.eye(12))
+
+    def function(x):
+        return jnp.exp(jnp.linalg.cholesky(matrix) @ x) + jnp.exp(jnp.linalg.cholesky(matrix) @ x)
+
+    x = jnp.linspace(0, 1, 12)
+    rest = staging.hoist(function, x)
+    np.testing.assert_allclose(rest(x), function(x), rtol=1e-6)
+    assert [equation.primitive.name for equation in jax.make_jaxpr(rest)(x).eqns] == ["dot_general", "exp", "add"]
