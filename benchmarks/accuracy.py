@@ -49,7 +49,9 @@ def compare(title: str, scores: dict[str, pd.DataFrame], peers: pd.DataFrame, ke
         name: {
             "rmse / scam": common.geometric_mean(table["rmse"] / scores["scam"]["rmse"]),
             **{
-                f"interval / {peer}": common.geometric_mean(table["interval_score"] / scores[peer]["interval_score"])
+                f"interval / {peer}": common.geometric_mean(
+                    table["interval_score"] / scores[peer]["interval_score"]
+                )
                 for peer in ("scam", "scam_k30")
             },
             "coverage": table["coverage"].mean(),
@@ -79,7 +81,10 @@ def twelve(options: argparse.Namespace) -> None:
 def random(options: argparse.Namespace) -> None:
     peers = pd.read_csv(options.study / "peers" / "random_scores.csv")
     problems = [options.curves.random_problem(seed) for seed in range(120)]
-    scores = {prior: pd.DataFrame([score(options, problem, prior) for problem in problems]) for prior in options.priors}
+    scores = {
+        prior: pd.DataFrame([score(options, problem, prior) for problem in problems])
+        for prior in options.priors
+    }
     compare("120 random curves", scores, peers, "seed")
 
 
@@ -91,20 +96,27 @@ def doses(options: argparse.Namespace) -> None:
         x, grid = np.repeat(np.logspace(-5, 0, 21), 4), np.logspace(-5, 0, 100)
         at_rows, truth = (expit(steepness * (np.log10(at) - middle)) for at in (x, grid))
         problems.append((x, at_rows + 0.08 * rng.normal(size=len(x)), grid, truth))
-    rows = {prior: pd.DataFrame([score(options, problem, prior) for problem in problems]).mean() for prior in options.priors}
+    rows = {
+        prior: pd.DataFrame([score(options, problem, prior) for problem in problems]).mean()
+        for prior in options.priors
+    }
     common.show("Sigmoids in log dose", pd.DataFrame(rows).T, 3)
 
 
 def real(options: argparse.Namespace) -> None:
     rows = {}
     for name, (x, y, shape) in REAL.items():
-        data = pd.read_csv(options.study / "data" / f"{name}.csv").rename(columns={x: "x", y: "y"})[["x", "y"]]
+        data = pd.read_csv(options.study / "data" / f"{name}.csv").rename(columns={x: "x", y: "y"})[
+            ["x", "y"]
+        ]
         data = data.sort_values("x", kind="stable", ignore_index=True)
         data = data.assign(shape=shape, fold=np.random.default_rng(0).permutation(len(data)) % 10)
         training = [data[data["fold"] != fold].assign(fold=fold) for fold in range(10)]
         scam = common.run_r(options.rscript, "scam.R", train=pd.concat(training), test=data)
         reach = ndtri(0.95) * scam["spread"]
-        bands = {"scam": scam.assign(lower=scam["mean"] - reach, upper=scam["mean"] + reach, converged=np.nan)}
+        bands = {
+            "scam": scam.assign(lower=scam["mean"] - reach, upper=scam["mean"] + reach, converged=np.nan)
+        }
         for prior in options.priors:
             parts = []
             for fold, train in enumerate(training):

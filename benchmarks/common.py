@@ -22,7 +22,9 @@ Result = TypeVar("Result")
 def arguments(description: str | None, parts: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--study", type=Path, default=Path("../shared"), help="the folder with peers/ and data/")
+    parser.add_argument(
+        "--study", type=Path, default=Path("../shared"), help="the folder with peers/ and data/"
+    )
     parser.add_argument("--rscript", default="Rscript", help="R's Rscript, with the peer packages installed")
     return parser
 
@@ -60,5 +62,7 @@ def run_r(rscript: str, script: str, **tables: pd.DataFrame) -> pd.DataFrame:
         for name, table in tables.items():
             table.to_csv(Path(folder) / f"{name}.csv", index=False)
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        subprocess.run([rscript, Path(__file__).resolve().parent / script], cwd=folder, env=environment, check=True)
+        subprocess.run(
+            [rscript, Path(__file__).resolve().parent / script], cwd=folder, env=environment, check=True
+        )
         return pd.read_csv(Path(folder) / "result.csv")

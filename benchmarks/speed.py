@@ -56,7 +56,9 @@ def chain_timer(kernel: Any, chains: int) -> Callable[..., tuple[dict[str, np.nd
     def run(*data: np.ndarray) -> tuple[dict[str, np.ndarray], float]:
         compiled = chain.lower(jax.random.key(0), *data).compile()
         with threadpool_limits(1):
-            runs, seconds = common.cpu_seconds(lambda: [compiled(jax.random.key(k), *data) for k in range(chains)])
+            runs, seconds = common.cpu_seconds(
+                lambda: [compiled(jax.random.key(k), *data) for k in range(chains)]
+            )
         return jax.tree.map(lambda *draws: np.stack(draws), *runs), seconds
 
     return run
@@ -66,13 +68,19 @@ def plain_global_local(precision_root: np.ndarray, design: jax.Array, y: jax.Arr
     size = design.shape[1]
     theta = numpyro.sample("theta", dist.ImproperUniform(dist.constraints.positive, (), (size,)))
     numpyro.factor("matern", -((precision_root @ theta) ** 2).sum() / 2)
-    scales = numpyro.sample("tau", dist.HalfCauchy(1)) * numpyro.sample("lam", dist.HalfCauchy(1).expand([size]))
-    mean = numpyro.sample("intercept", dist.Normal(0, 10)) + design @ numpyro.deterministic("coef", scales * theta)
+    scales = numpyro.sample("tau", dist.HalfCauchy(1)) * numpyro.sample(
+        "lam", dist.HalfCauchy(1).expand([size])
+    )
+    mean = numpyro.sample("intercept", dist.Normal(0, 10)) + design @ numpyro.deterministic(
+        "coef", scales * theta
+    )
     numpyro.sample("y", dist.Normal(mean, numpyro.sample("sigma", dist.HalfNormal(1))), obs=y)
 
 
 def report(title: str, rows: dict[str, dict[str, dict[str, float]]]) -> None:
-    table = pd.concat({side: pd.DataFrame({k: v[side] for k, v in rows.items()}).T for side in ("ours", "nuts")}, axis=1)
+    table = pd.concat(
+        {side: pd.DataFrame({k: v[side] for k, v in rows.items()}).T for side in ("ours", "nuts")}, axis=1
+    )
     table["ratio"] = table["ours", "ess/s"] / table["nuts", "ess/s"]
     common.show(title, table, 3)
     ours, nuts = (common.geometric_mean(table[side, "ess/s"]) for side in ("ours", "nuts"))
@@ -86,7 +94,9 @@ def global_local(curves: ModuleType, chains: int) -> None:
         nuts = chain_timer(NUTS(functools.partial(plain_global_local, root)), chains)
         for name in ("paper_f1", "paper_f2", "sigmoid", "step"):
             x, y, grid, _ = curves.problem(name, 0)
-            design, on_grid = (np.asarray(basis.integrated_hat((at - x.min()) / np.ptp(x), size)) for at in (x, grid))
+            design, on_grid = (
+                np.asarray(basis.integrated_hat((at - x.min()) / np.ptp(x), size)) for at in (x, grid)
+            )
             draws, seconds = nuts(design, (y - y.mean()) / y.std())
             plain = rate(draws["intercept"][..., None] + draws["coef"] @ on_grid.T, seconds)
             rows[name] = {"ours": time_fit(x, y, grid, prior="global_local", **PAPER), "nuts": plain}
@@ -110,7 +120,10 @@ def my_model(dose: jax.Array, plate: jax.Array, y: jax.Array) -> None:
 
 def program(curves: ModuleType, chains: int) -> None:
     rows: dict[str, dict] = {}
-    timers = {"ours": chain_timer(EllipticalSlice(my_model), chains), "nuts": chain_timer(NUTS(my_model), chains)}
+    timers = {
+        "ours": chain_timer(EllipticalSlice(my_model), chains),
+        "nuts": chain_timer(NUTS(my_model), chains),
+    }
     for count in (60, 400):
         rng = np.random.default_rng(count)
         dose, plate = rng.uniform(0, 30, count), np.arange(count) % 4

@@ -44,9 +44,7 @@ class Recursion(NamedTuple):
     def whiten(self, field: Array) -> Array:
         """Undo `colour`."""
 
-        def advance(
-            state: Pair, knot: Pair
-        ) -> tuple[Pair, Array]:
+        def advance(state: Pair, knot: Pair) -> tuple[Pair, Array]:
             value, slope = self._predict(*state)
             surprise = knot[0] - value
             return (knot[0], slope + knot[1] * surprise), surprise

@@ -16,7 +16,9 @@ print(fit, fit.summary().round(3).to_string(), sep="\n")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), sharey=True, layout="constrained")
 fit.plot(left).set(title="The curve", xlabel="income (francs)", ylabel="spent on food (francs)")
-fit.plot(right, prob=0.9, kind="observation").set(title="A new household", xlabel="income (francs)", ylabel="")
+fit.plot(right, prob=0.9, kind="observation").set(
+    title="A new household", xlabel="income (francs)", ylabel=""
+)
 Path("output").mkdir(exist_ok=True)
 figure.savefig("output/engel.png", dpi=100)
 print("Saved output/engel.png")

@@ -41,7 +41,9 @@ def first_state(key: Array, target: Target, position: Position, num_warmup: int)
     history = jax.tree.map(lambda value: jnp.broadcast_to(value, (warmup.HISTORY, *value.shape)), position)
     shapes = jax.eval_shape(lambda: warmup.learn(target, history, jnp.array(0)))
     shear, references = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
-    tunings = [block.first_tuning(reference) for block, reference in zip(target.blocks, references, strict=True)]
+    tunings = [
+        block.first_tuning(reference) for block, reference in zip(target.blocks, references, strict=True)
+    ]
     adaptation = Adaptation(jnp.array(num_warmup, int), jnp.array(0.1, float), shear, tunings, history)
     return ChainState(jnp.array(0, int), position, jnp.zeros(()), adaptation, key)
 
@@ -56,7 +58,9 @@ def step(target: Target, state: ChainState) -> ChainState:
     tunings, frames = list(adaptation.tunings), []
     for index, block in enumerate(target.blocks):
         conditional = target.conditional(adaptation.shear, curves, others, index)
-        curves[index], tunings[index], frame = block.update(keys.pop(), conditional, curves[index], tunings[index], rate)
+        curves[index], tunings[index], frame = block.update(
+            keys.pop(), conditional, curves[index], tunings[index], rate
+        )
         frames.append(frame)
     parts = [block.whiten(*pair) for block, *pair in zip(target.blocks, frames, curves, strict=True)]
     point = jnp.concatenate([*parts, others])
@@ -65,7 +69,9 @@ def step(target: Target, state: ChainState) -> ChainState:
         *own, others = jnp.split(point, np.cumsum([len(part) for part in parts], dtype=int))
         coloured = [block.colour(*pair) for block, *pair in zip(target.blocks, frames, own, strict=True)]
         moved = [sites | new for sites, (new, _) in zip(curves, coloured, strict=True)]
-        return target.join(adaptation.shear, moved, others), sum((pair[1] for pair in coloured), jnp.zeros(()))
+        return target.join(adaptation.shear, moved, others), sum(
+            (pair[1] for pair in coloured), jnp.zeros(())
+        )
 
     def excess(point: Array) -> Array:
         position, log_jacobian = locate(point)
@@ -73,7 +79,9 @@ def step(target: Target, state: ChainState) -> ChainState:
 
     effort = max((block.effort for block in target.blocks), default=Block.effort)
     hoisted = hoist(excess, point)
-    point, value, accepted = hamiltonian(keys.pop(), hoisted, point, adaptation.step_size, effort.duration, effort.max_steps)
+    point, value, accepted = hamiltonian(
+        keys.pop(), hoisted, point, adaptation.step_size, effort.duration, effort.max_steps
+    )
     point = window_ellipses(keys.pop(), hoisted, point, value, effort.ellipses)[0]
     position = locate(point)[0]
     adaptation = adaptation._replace(

@@ -77,8 +77,9 @@ class EllipticalSlice(MCMCKernel):
         model = self._bind(model_args, model_kwargs)
 
         def step(state: ChainState) -> ChainState:
-            # A GPU would otherwise multiply float32 matrices at reduced precision.
-            with jax.default_matmul_precision("highest"):
+            # A GPU would otherwise multiply float32 matrices at reduced precision. On a CPU the
+            # same request only selects slower code.
+            with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
                 return chain.step(self._target(model, survey(model)), state)
 
         if state.i.ndim == 0:

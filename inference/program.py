@@ -48,7 +48,9 @@ def latent_sites(model: Callable[[], Any]) -> dict[str, Any]:
         return jnp.asarray(tag.start, dtype=float) if suggested else init_to_feasible(site)
 
     trace = handlers.trace(handlers.substitute(handlers.seed(model, 0), substitute_fn=start)).get_trace()
-    sites = {name: site for name, site in trace.items() if site["type"] == "sample" and not site["is_observed"]}
+    sites = {
+        name: site for name, site in trace.items() if site["type"] == "sample" and not site["is_observed"]
+    }
     for name, site in sites.items():
         if site["fn"].support.is_discrete:
             raise ValueError(f"Site {name!r} is discrete and has no data. Observe it, or sum it out.")

@@ -30,7 +30,7 @@ class Sampler(NamedTuple):
     """Pure functions of a program's data."""
 
     init: Callable[[Array, Any], Any]  # (seed, data) -> state
-    advance: Callable[[Any, Array, Any], tuple[Any, dict[str, Array]]]  # (state, count, data) -> state, draws
+    advance: Callable[[Any, Any, Any], tuple[Any, dict[str, Array]]]  # (state, count, data) -> state, draws
 
 
 def sampler_for(model: Callable[[Any], None], method: str, num_warmup: int) -> Sampler:

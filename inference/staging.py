@@ -98,7 +98,7 @@ def fuse(loop: Callable[[], Result]) -> Result:
 
 
 def _is_fusible(equation: core.JaxprEqn) -> bool:
-    arrays = [v.aval for v in equation.invars]
+    arrays: list[Any] = [v.aval for v in equation.invars]
     if equation.primitive.name == "dot_general":
         (contracted, _), (batch, _) = equation.params["dimension_numbers"]
         if batch or len(contracted) > 1 or sum(array.ndim for array in arrays) > 3:
@@ -134,7 +134,9 @@ def _distinct(jaxpr: core.Jaxpr) -> tuple[list[core.JaxprEqn], list[Any]]:
 
     for equation in _needed(jaxpr):
         inputs = [original(v) for v in equation.invars]
-        names = tuple((v.aval, np.asarray(v.val).tobytes()) if isinstance(v, core.Literal) else v for v in inputs)
+        names = tuple(
+            (v.aval, np.asarray(v.val).tobytes()) if isinstance(v, core.Literal) else v for v in inputs
+        )
         key = id(equation) if equation.effects else (equation.primitive, names, *equation.params.items())
         kept = first.setdefault(key, equation.replace(invars=inputs))
         twins.update(zip(equation.outvars, kept.outvars, strict=True))

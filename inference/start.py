@@ -28,7 +28,9 @@ def scattered_start(key: Array, program: Program) -> tuple[Position, Array]:
     tagged = {name for name, site in sites.items() if TAG in site["infer"]}
     held = {name for name in tagged if jnp.ndim(sites[name]["value"]) == 0}
     # Noise in a field would make it rough, and slow the climb.
-    reach = ravel_pytree({name: jnp.full(value.shape, name not in tagged - held) for name, value in unravel(flat).items()})[0]
+    reach = ravel_pytree(
+        {name: jnp.full(value.shape, name not in tagged - held) for name, value in unravel(flat).items()}
+    )[0]
 
     def guess(attempt: Array) -> Array:
         noise = jax.random.uniform(jax.random.fold_in(search_key, attempt), flat.shape, minval=-1, maxval=1)

@@ -42,7 +42,10 @@ def learn(target: Target, history: Position, iteration: Array) -> tuple[Shear, l
     weights = recent / recent.sum(dtype=float)
     anchor = jax.tree.map(lambda ring: jnp.tensordot(weights, ring, 1), history)
     pairs = zip(target.blocks, target.own_sites(history), strict=True)
-    pasts = [Past(jax.vmap(functools.partial(target.field, anchor, block))(sites), weights) for block, sites in pairs]
+    pasts = [
+        Past(jax.vmap(functools.partial(target.field, anchor, block))(sites), weights)
+        for block, sites in pairs
+    ]
     centres = [weights @ jax.vmap(lambda field: field.coef())(past.fields) for past in pasts]
     ends = np.cumsum([0] + [len(centre) for centre in centres])
     parts = [slice(*pair) for pair in itertools.pairwise(ends)]
@@ -73,7 +76,7 @@ def learn(target: Target, history: Position, iteration: Array) -> tuple[Shear, l
         Quadratic(point[part], gradient[part], _positive_part(curvature[part, part])) for part in parts
     ]
     lessons = zip(target.blocks, pasts, likelihoods, strict=True)
-    return shear, [block.learn(*lesson) for block, *lesson in lessons]
+    return shear, [block.learn(past, likelihood) for block, past, likelihood in lessons]
 
 
 def _roots(curvature: Array, floor: Array) -> tuple[Array, Array]:

@@ -73,14 +73,14 @@ def log_orthant_probability(
     num_knots: int, nu: Array, length_scale: Array, ranges: tuple[Range, Range]
 ) -> Array:
     """Interpolate the log probability that a Matérn field is positive at every knot."""
-    series = _chebyshev_series(num_knots, ranges)
+    series = jnp.asarray(_chebyshev_series(num_knots, ranges))
     for value, (low, high) in zip((nu, length_scale), ranges, strict=True):
         place = 2 * jnp.log(value / low) / math.log(high / low) - 1 if high > low else 0.0
         terms = [1.0, place]
         while len(terms) < len(series):
             terms.append(2 * place * terms[-1] - terms[-2])
         series = jnp.tensordot(jnp.asarray(terms[: len(series)]), series, 1)
-    return jnp.asarray(series)
+    return series
 
 
 @functools.cache

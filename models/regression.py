@@ -39,6 +39,13 @@ class Regression:
     def __call__(self, data: RegressionData) -> None:
         num_knots = len(data.centre) - 1
         points = composer.control_points(
-            Sites(""), self.shape, self.prior, num_knots, self.nu, self.length_scale, dist.Normal(), data.centre
+            Sites(""),
+            self.shape,
+            self.prior,
+            num_knots,
+            self.nu,
+            self.length_scale,
+            dist.Normal(),
+            data.centre,
         )
         self.family.observe(data.rows, points, noise.log_noise(num_knots - 1, self.varying_noise))

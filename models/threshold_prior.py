@@ -9,12 +9,11 @@ from jax import Array
 
 from constrained_gp import markov
 from constrained_gp.models.sites import Hyperparameter, Sites
-import os
-Q=eval("dict(dict(s=(.7,.8),l=(.04,60),e=(-.8,1.1),mu=(1,1.2),amp=2.,a=(-1.3,1.1),w=.02,lin=1,fade=4,warp=.05,l0=.15,eps=.5),%s)"%os.environ.get("Q",""))
 
 NU = 1.5
 NUM_KNOTS = 64
 NUM_TRENDS = 4
+_LEVEL_MEAN, _LEVEL_SPREAD = 0.7, 1.3
 
 
 class ThresholdField(NamedTuple):
@@ -26,7 +25,6 @@ class ThresholdField(NamedTuple):
     tau: Array
     sharpness: Array
     length_scale: Array
-    end_scale: Array
     normals: Array
 
     @property
@@ -44,19 +42,20 @@ class ThresholdField(NamedTuple):
 
     def factor(self) -> Array:
         """The matrix that takes `normals` to `latent`."""
-        return jnp.concatenate([_trends(self.num_knots) * self._trend_scales(), self.recursion().cholesky()], 1)
+        return jnp.concatenate(
+            [_trends(self.num_knots) * self._trend_scales(), self.recursion().cholesky()], 1
+        )
 
     def coef(self) -> Array:
         return self.tau * self.unit_coef()
 
     def unit_coef(self) -> Array:
         """The coefficients at ``tau = 1``."""
-        return jnp.expm1(self.sharpness * jnp.maximum(self.latent(), 0)) / self.sharpness
+        return self._rise(self.latent())
 
     def link(self, latent: Array) -> Array:
         """The coefficient where `latent` is positive, carried on smoothly below zero."""
-        rise = jnp.expm1(self.sharpness * jnp.maximum(latent, 0)) / self.sharpness
-        return self.tau * jnp.where(latent > 0, rise, latent)
+        return self.tau * jnp.where(latent > 0, self._rise(latent), latent)
 
     def unlink(self, signed: Array) -> tuple[Array, Array]:
         """Undo `link`, and return its derivative there too."""
@@ -64,36 +63,43 @@ class ThresholdField(NamedTuple):
         latent = jnp.where(signed > 0, jnp.log1p(excess / self.tau) / self.sharpness, signed / self.tau)
         return latent, self.tau + excess
 
+    def _rise(self, latent: Array) -> Array:
+        # The prior reaches the cap in about one draw in a thousand; past it float32 would overflow.
+        return jnp.expm1(jnp.clip(self.sharpness * latent, 0, 40)) / self.sharpness
+
     def _trend_scales(self) -> Array:
-        # Trends fade out at the longest length scales, which leaves a straight line.
-        fade = 1 / jnp.sqrt(1 + (self.length_scale / Q["fade"]) ** 2)
-        return jnp.stack([Q["mu"][1], Q["lin"] * fade, self.end_scale * fade, self.end_scale * fade])
+        # All but the level fade out at the longest length scales, which leaves a straight line.
+        fade = 1 / (1 + (self.length_scale / 5) ** 2)
+        return jnp.where(np.arange(NUM_TRENDS) == 0, 1, fade)
 
 
 def _trends(num_knots: int) -> np.ndarray:
     """A level, a tilt, and a logarithm from each end. Through the link they give exponentials and powers."""
     position = np.linspace(0, 1, num_knots)
-    end = 2 * np.log((0.5 + Q["w"]) / (position + Q["w"])) / np.log(1 + 0.5 / Q["w"])
-    return np.column_stack([np.ones(num_knots), 2 * position - 1, end, end[::-1]])
+    end = 1.2 * np.log(0.52 / (position + 0.02)) / np.log(26)
+    return np.column_stack([np.full(num_knots, _LEVEL_SPREAD), 2 * position - 1, end, end[::-1]])
 
 
-def threshold(sites: Sites, num_knots: int, nu: Hyperparameter | None, length_scale: Hyperparameter | None) -> Array:
+def threshold(
+    sites: Sites, num_knots: int, nu: Hyperparameter | None, length_scale: Hyperparameter | None
+) -> Array:
     """Declare the prior's sites and return `coef`."""
     if nu is not None and (isinstance(nu, dist.Distribution) or nu != NU):
         raise ValueError(f"The threshold prior's nu is fixed at {NU}. Leave nu out, or choose another prior.")
+    # Chains start flexible and above zero: from a straight or flat start, noise can absorb the curve.
     if length_scale is None:
-        length_scale = sites.sample("length_scale", dist.LogUniform(*Q["l"]), start=Q["l0"])
+        length_scale = sites.sample("length_scale", dist.LogUniform(0.04, 100.0), start=0.15)
     else:
         length_scale = sites.hyperparameter("length_scale", length_scale)
-    level = np.eye(NUM_TRENDS + num_knots)[0] * Q["mu"][0] / Q["mu"][1]
+    means = np.pad([_LEVEL_MEAN / _LEVEL_SPREAD], (0, NUM_TRENDS + num_knots - 1))
     field = ThresholdField(
         tau=jnp.ones(()),
-        sharpness=sites.sample("sharpness", dist.LogNormal(*Q["s"]), start=1.0) if Q["s"][1] else jnp.exp(Q["s"][0]),
+        sharpness=sites.sample("sharpness", dist.LogNormal(0.7, 0.8), start=1.0),
         length_scale=jnp.asarray(length_scale, dtype=float),
-        end_scale=sites.sample("end_scale", dist.LogNormal(*Q["e"])) if Q["e"][1] else jnp.exp(Q["e"][0]),
-        # The search for a mode starts above zero, where the data have a gradient.
-        normals=sites.sample("normals", dist.Normal(level).to_event(1), start=level),
+        normals=sites.sample("normals", dist.Normal(means).to_event(1), start=means),
     )
-    # This makes the curve's total rise half-Cauchy, whatever form the field gives it.
-    tau = sites.sample("tau", dist.HalfCauchy(Q["amp"] / (field.unit_coef().mean() + Q["eps"])), start=1.0)
+    # The total rise is then about half-Cauchy(2), however large the exponential makes the slopes.
+    tau = sites.sample(
+        "tau", dist.HalfCauchy(2 / (field.unit_coef().mean() + 0.5), validate_args=False), start=1.0
+    )
     return sites.coef(field._replace(tau=tau))

@@ -78,17 +78,16 @@ def relaxed_prior(relaxation, count=3_000_000):
 
 def threshold_prior(count=400_000):
     rng = np.random.default_rng(3)
-    length_scale = stats.loguniform(0.04, 60).rvs(count, rng)
-    sharpness, end_scale = rng.lognormal(0.7, 0.8, count), rng.lognormal(-0.8, 1.1, count)
+    length_scale, sharpness = stats.loguniform(0.04, 100).rvs(count, rng), rng.lognormal(0.7, 0.8, count)
     u = np.linspace(0, 1, NUM_KNOTS)
-    end = 2 * np.log(0.52 / (u + 0.02)) / np.log(26)
+    end = 1.2 * np.log(0.52 / (u + 0.02)) / np.log(26)
     level, tilt, left, right = rng.normal(size=(4, count, 1))
-    trends = tilt * (2 * u - 1) + end_scale[:, None] * (left * end + right * end[::-1])
-    field = 1 + 1.2 * level + trends / np.sqrt(1 + (length_scale[:, None] / 4) ** 2)
+    trends = tilt * (2 * u - 1) + left * end + right * end[::-1]
+    field = 0.7 + 1.3 * level + trends / (1 + (length_scale[:, None] / 5) ** 2)
     field += normal_fields(rng, matern_factors(np.full(count, 1.5), length_scale))
-    unit = np.expm1(np.minimum(sharpness[:, None] * np.maximum(field, 0), 600)) / sharpness[:, None]
+    unit = np.expm1(np.minimum(sharpness[:, None] * np.maximum(field, 0), 40)) / sharpness[:, None]
     tau = np.abs(rng.standard_cauchy(count)) * 2 / (unit.mean(1) + 0.5)
-    return {"coef": tau[:, None] * unit, "length_scale": length_scale, "sharpness": sharpness, "end_scale": end_scale}
+    return {"coef": tau[:, None] * unit, "length_scale": length_scale, "sharpness": sharpness}
 
 
 def prior_draws(prior):
@@ -106,5 +105,7 @@ def importance_sample(sites):
 def quantities(sites, names):
     """The curve on GRID, and the logs of the named positive sites."""
     curve = np.asarray(sites["intercept"])[..., None] + rises(np.asarray(sites["coef"], float), GRID)
-    logs = [np.log(np.asarray(sites[name], float))[..., None] for name in sorted(names - {"coef", "intercept"})]
+    logs = [
+        np.log(np.asarray(sites[name], float))[..., None] for name in sorted(names - {"coef", "intercept"})
+    ]
     return np.concatenate([curve, *logs], -1)

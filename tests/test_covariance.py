@@ -30,7 +30,9 @@ def test_matern_gradients_match_differences(nu, x64):
 
 
 def test_matern_is_one_and_flat_in_nu_at_zero_distance():
-    values, slopes = jax.vmap(jax.value_and_grad(lambda nu: covariance.matern(0.0, nu, 0.3)))(jnp.array([0.5, 2.0]))
+    values, slopes = jax.vmap(jax.value_and_grad(lambda nu: covariance.matern(0.0, nu, 0.3)))(
+        jnp.array([0.5, 2.0])
+    )
     assert values.tolist() == [1, 1]
     assert slopes.tolist() == [0, 0]
 

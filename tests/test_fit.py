@@ -27,7 +27,9 @@ def truth(dose):
 def make_data(rows, seed=0):
     rng = np.random.default_rng(seed)
     dose = rng.uniform(0, 30, rows)
-    return pd.Series(dose, name="dose"), pd.Series(truth(dose) + 3 * rng.normal(size=rows), name="cost in $ or $k")
+    return pd.Series(dose, name="dose"), pd.Series(
+        truth(dose) + 3 * rng.normal(size=rows), name="cost in $ or $k"
+    )
 
 
 def fit_quietly(x, y, **options):
@@ -203,7 +205,12 @@ def test_bad_input_is_refused_by_name(change, error, message):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"prob": 95}, "prob"), ({"kind": "band"}, "kind"), ({"derivative": 3}, "derivative"), ({"x": [np.nan]}, "NaN")],
+    [
+        ({"prob": 95}, "prob"),
+        ({"kind": "band"}, "kind"),
+        ({"derivative": 3}, "derivative"),
+        ({"x": [np.nan]}, "NaN"),
+    ],
 )
 def test_bad_prediction_options_are_refused(fit, options, message):
     with pytest.raises(ValueError, match=message):

@@ -43,8 +43,12 @@ def test_svi_fits_every_program(prior):
     y = 1 - (x - 2) ** 2 / 8 + 0.1 * np.random.default_rng(0).normal(size=80)
     model, options = getattr(models, prior), {"shape": "decreasing", "domain": (2, 6), "num_knots": 9}
     guide = AutoNormal(model)
-    result = SVI(model, guide, optax.adam(0.02), Trace_ELBO()).run(jax.random.key(0), 3000, x, y, progress_bar=False, **options)
-    draws = Predictive(model, guide=guide, params=result.params, num_samples=300)(jax.random.key(1), x, **options)
+    result = SVI(model, guide, optax.adam(0.02), Trace_ELBO()).run(
+        jax.random.key(0), 3000, x, y, progress_bar=False, **options
+    )
+    draws = Predictive(model, guide=guide, params=result.params, num_samples=300)(
+        jax.random.key(1), x, **options
+    )
     assert np.sqrt(np.mean((draws["y"].mean(0) - y) ** 2)) < 0.2
 
 
@@ -52,14 +56,20 @@ def test_normaliser_table_is_accurate_between_its_nodes_at_150_knots(x64):
     for nu, length_scale in [(0.5, 0.1), (0.62, 0.17), (0.9, 0.5), (1.0, 0.1), (1.0, 1.0)]:
         cov = matern_matrix(150, nu, length_scale)
         expected = log_box_probability(cov, np.zeros(150), np.full(150, np.inf), 32768)[0]
-        assert orthant.log_orthant_probability(150, nu, length_scale, PAPER_BOX) == pytest.approx(expected, abs=0.03)
-    fields = np.random.default_rng(0).multivariate_normal(np.zeros(150), oracle.matern(oracle.lags(150), 1, 1), 100_000)
+        assert orthant.log_orthant_probability(150, nu, length_scale, PAPER_BOX) == pytest.approx(
+            expected, abs=0.03
+        )
+    fields = np.random.default_rng(0).multivariate_normal(
+        np.zeros(150), oracle.matern(oracle.lags(150), 1, 1), 100_000
+    )
     assert np.log(np.mean(fields.min(1) > 0)) == pytest.approx(expected, abs=0.025)
 
 
 def test_fixed_hyperparameters_are_not_sites():
     options = {"nu": 0.75, "length_scale": 0.3, "sigma": 0.5, "intercept": 2}
-    sites = Predictive(models.global_shrinkage, num_samples=3)(jax.random.key(0), oracle.X, num_knots=9, **options)
+    sites = Predictive(models.global_shrinkage, num_samples=3)(
+        jax.random.key(0), oracle.X, num_knots=9, **options
+    )
     assert sites.keys() == {"theta", "tau", "coef", "control_points", "y"}
     assert np.all(sites["control_points"][:, 0] == 2)
 
@@ -68,7 +78,9 @@ def test_fixed_hyperparameters_are_not_sites():
 def test_curve_is_its_coefficients_in_the_integrated_hat_basis(rows):
     x = np.linspace(-1, 3, rows).reshape(2, -1)
     with numpyro.handlers.seed(rng_seed=1), numpyro.handlers.trace() as trace:
-        values = models.curve("f", x, prior="truncated_normal", num_knots=9, domain=(-1, 3), nu=1, length_scale=1, intercept=1)
+        values = models.curve(
+            "f", x, prior="truncated_normal", num_knots=9, domain=(-1, 3), nu=1, length_scale=1, intercept=1
+        )
     expected = 1 + oracle.rises(np.asarray(trace["f_coef"]["value"]), (x.ravel() + 1) / 4)
     np.testing.assert_allclose(values, expected.reshape(x.shape), atol=1e-5)
 
@@ -81,7 +93,9 @@ def test_reduced_rows_give_the_full_likelihood(seed, count, name):
     mean, noise = spline.evaluate(points, design), np.exp(log_noise)[design.cell]
     law = stats.norm(mean, noise) if name == "gaussian" else stats.t(3.5, mean, noise)
     with jax.enable_x64(True):
-        trace = log_density(family.observe, (family.reduce(design, y, 9), points, log_noise), {}, {"excess_df": 2.5})[1]
+        trace = log_density(
+            family.observe, (family.reduce(design, y, 9), points, log_noise), {}, {"excess_df": 2.5}
+        )[1]
     assert float(trace["y"]["fn"].log_factor) == pytest.approx(law.logpdf(y).sum(), rel=1e-9)
     sites = {"df": np.array(3.5)}
     np.testing.assert_allclose(family.log_density((y - mean) / noise, sites) - np.log(noise), law.logpdf(y))
@@ -104,17 +118,25 @@ def test_reduced_rows_give_the_full_likelihood(seed, count, name):
 )
 def test_bad_arguments_are_refused_by_name(change, message):
     with pytest.raises(ValueError, match=message):
-        numpyro.handlers.seed(models.truncated_normal, 0)(**{"x": oracle.X, "y": oracle.Y, "num_knots": 9} | change)
+        numpyro.handlers.seed(models.truncated_normal, 0)(
+            **{"x": oracle.X, "y": oracle.Y, "num_knots": 9} | change
+        )
 
 
 def test_a_sampled_length_scale_is_refused_where_the_normaliser_needs_it():
     def model():
-        models.curve("f", oracle.X, prior="global_local", length_scale=numpyro.sample("scale", dist.Uniform(0.1, 1)))
+        models.curve(
+            "f", oracle.X, prior="global_local", length_scale=numpyro.sample("scale", dist.Uniform(0.1, 1))
+        )
 
     with pytest.raises(ValueError, match="known in advance"):
         jax.eval_shape(lambda key: numpyro.handlers.seed(model, key)(), jax.random.key(0))
 
 
 def test_a_curve_inside_a_plate_is_refused():
-    with pytest.raises(ValueError, match="outside any plate"), numpyro.handlers.seed(rng_seed=0), numpyro.plate("row", 16):
+    with (
+        pytest.raises(ValueError, match="outside any plate"),
+        numpyro.handlers.seed(rng_seed=0),
+        numpyro.plate("row", 16),
+    ):
         models.curve("f", oracle.X)

@@ -56,6 +56,8 @@ def test_exchange_keeps_its_target_with_a_wrong_surrogate():
 
 def test_slice_gives_up_and_stays_when_every_try_is_nan():
     point = jnp.ones(3)
-    moved, value = slice_ellipse(jnp.full(9, 0.3), lambda x: jnp.nan * x[0], point, jnp.zeros(()), -point, True)
+    moved, value = slice_ellipse(
+        jnp.full(9, 0.3), lambda x: jnp.nan * x[0], point, jnp.zeros(()), -point, True
+    )
     assert moved.tolist() == point.tolist()
     assert value == 0

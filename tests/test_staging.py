@@ -32,7 +32,9 @@ def test_fusing_changes_no_result(name, batched):
 def test_fusing_survives_constant_empty_and_unread_inputs():
     def run(x, empty, unread):
         constant = jnp.full(12, 0.5)
-        return staging.fuse(lambda: lax.fori_loop(0, 3, lambda _, v: v * constant + empty.sum() + unread[:0].sum(), x))
+        return staging.fuse(
+            lambda: lax.fori_loop(0, 3, lambda _, v: v * constant + empty.sum() + unread[:0].sum(), x)
+        )
 
     np.testing.assert_allclose(jax.jit(run)(jnp.ones(12), jnp.zeros(0), jnp.ones(3)), 0.125)
 
@@ -46,4 +48,9 @@ def test_hoisting_leaves_only_what_depends_on_the_argument():
     x = jnp.linspace(0, 1, 12)
     rest = staging.hoist(function, x)
     np.testing.assert_allclose(rest(x), function(x), rtol=1e-6)
-    assert [equation.primitive.name for equation in jax.make_jaxpr(rest)(x).eqns] == ["dot_general", "exp", "add"]
+    assert [equation.primitive.name for equation in jax.make_jaxpr(rest)(x).eqns] == [
+        "optimization_barrier",
+        "dot_general",
+        "exp",
+        "add",
+    ]

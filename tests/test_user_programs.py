@@ -24,13 +24,27 @@ def my_model(dose, plate, y):
 def two_curves(a, b, counts):
     rise = models.curve("rise", a, num_knots=9, intercept=dist.Normal(1, 1))
     fall = models.curve(
-        "fall", b, shape="decreasing", prior="global_local", num_knots=9, nu=0.75, length_scale=0.3, intercept=0
+        "fall",
+        b,
+        shape="decreasing",
+        prior="global_local",
+        num_knots=9,
+        nu=0.75,
+        length_scale=0.3,
+        intercept=0,
     )
     numpyro.sample("counts", dist.Poisson(jax.numpy.exp(rise + fall)), obs=counts)
 
 
 def run(kernel, *args, warmup=500, draws=4000, chains=1, method="sequential", **kwargs):
-    mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, num_chains=chains, chain_method=method, progress_bar=False)
+    mcmc = MCMC(
+        kernel,
+        num_warmup=warmup,
+        num_samples=draws,
+        num_chains=chains,
+        chain_method=method,
+        progress_bar=False,
+    )
     mcmc.run(jax.random.key(0), *args, **kwargs)
     return mcmc
 
@@ -72,7 +86,9 @@ def test_chain_methods_agree():
     data, options = (x, 2 * x + 0.3 * rng.normal(size=30)), {"num_knots": 9, "nu": 0.75, "length_scale": 0.3}
     estimates = []
     for method in ("sequential", "parallel", "vectorized"):
-        mcmc = run(EllipticalSlice(models.global_local), *data, draws=2000, chains=2, method=method, **options)
+        mcmc = run(
+            EllipticalSlice(models.global_local), *data, draws=2000, chains=2, method=method, **options
+        )
         points = np.asarray(mcmc.get_samples(group_by_chain=True)["control_points"])
         assert points.shape == (2, 2000, 10)
         assert not np.allclose(points[0], points[1])
@@ -85,7 +101,9 @@ def test_a_chain_can_be_resumed_pickled_and_used_for_prediction():
     x = np.linspace(0, 1, 40)
     y = 1000 + 50 * x + 2 * np.random.default_rng(3).normal(size=40)  # far from the priors' scale
     options = {"num_knots": 9, "nu": 0.75, "length_scale": 0.3}
-    mcmc = pickle.loads(pickle.dumps(run(EllipticalSlice(models.global_shrinkage), x, y, draws=300, **options)))
+    mcmc = pickle.loads(
+        pickle.dumps(run(EllipticalSlice(models.global_shrinkage), x, y, draws=300, **options))
+    )
     step_size = mcmc.last_state.adapt_state.step_size
     mcmc.post_warmup_state = mcmc.last_state
     mcmc.run(jax.random.key(1), x, y, **options)
@@ -99,7 +117,9 @@ def test_many_extra_sites_match_their_closed_form():
     y = np.linspace(-3, 3, 300)
 
     def model():
-        numpyro.sample("y", dist.Normal(numpyro.sample("effect", dist.Normal(0, 2).expand([300])), 0.5), obs=y)
+        numpyro.sample(
+            "y", dist.Normal(numpyro.sample("effect", dist.Normal(0, 2).expand([300])), 0.5), obs=y
+        )
 
     effects = np.asarray(run(EllipticalSlice(model), draws=2000).get_samples()["effect"])
     standard = (effects - y * 16 / 17) / np.sqrt(4 / 17)

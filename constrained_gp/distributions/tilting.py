@@ -48,7 +48,7 @@ def proposal(cov: Array, low: Array, high: Array) -> Proposal:
 def transform(proposal: Proposal, levels: Array) -> tuple[Array, Array]:
     """Turn uniform `levels` (dimension, count) into draws (count, dimension) and their log weights."""
 
-    def draw_coordinate(normals: Array, row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+    def draw_coordinate(normals: Array, row: tuple) -> tuple[Array, tuple[Array, Array]]:
         index, coupling, low, high, tilt, level = row
         centre = coupling @ normals + tilt
         offset, log_mass = interval.quantile(level, low - centre, high - centre)
@@ -68,7 +68,7 @@ def _hardest_first(cov: Array, low: Array, high: Array) -> Array:
     """Order coordinates greedily by least mass, with earlier ones held at their truncated means."""
     size = len(low)
 
-    def choose(state: tuple[Array, ...], index: Array) -> tuple[tuple[Array, ...], Array]:
+    def choose(state: tuple, index: Array) -> tuple[tuple, Array]:
         columns, mean, variance, taken = state
         scale = jnp.sqrt(jnp.maximum(variance, jnp.finfo(cov.dtype).eps * jnp.diag(cov)))
         lower, upper = _standardise(low - mean, scale), _standardise(high - mean, scale)
@@ -95,7 +95,7 @@ def _saddle_point(coupling: Array, low: Array, high: Array) -> tuple[Array, Arra
         pull = interval.moments(low - centre, high - centre)[0]
         return jnp.sum(interval.log_mass(low - centre, high - centre) + pull * (spread @ pull / 2 - centre))
 
-    def newton(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def newton(state: tuple) -> tuple:
         centre, _, step = state
         pull, variance = interval.moments(low - centre, high - centre)
         error = centre - spread @ pull

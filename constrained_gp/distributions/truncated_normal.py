@@ -22,7 +22,7 @@ class TruncatedMultivariateNormal(Distribution):
     0.333
     """
 
-    pytree_data_fields = ("loc", "cov", "low", "high")
+    pytree_data_fields: tuple[str, ...] = ("loc", "cov", "low", "high")
 
     def __init__(
         self, loc: ArrayLike, cov: ArrayLike, low: ArrayLike = 0.0, high: ArrayLike = math.inf

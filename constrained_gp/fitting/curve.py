@@ -1,9 +1,11 @@
 """`fit`: one curve, from data in the user's units to a result."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from numpyro.distributions import Distribution
+from scipy.special import stdtrit
 
 from constrained_gp import checks
 from constrained_gp.columns import read_rows
@@ -16,6 +18,13 @@ from constrained_gp.models.shapes import SHAPES
 from constrained_gp.models.sites import Hyperparameter, check_setting
 from constrained_gp.results.curve_fit import CurveFit
 from constrained_gp.results.posterior import Posterior, Scale, watched_curve
+
+# Past this many rows the data can show finer detail, and get twice the knots.
+_MANY_ROWS = 2500
+
+
+class ShapeWarning(UserWarning):
+    """The data clearly go against the shape that was asked for."""
 
 
 def fit(
@@ -62,6 +71,7 @@ def fit(
 
     Warns:
         ConvergenceWarning: If the curve's R-hat is 1.01 or more, or it has under 400 effective draws.
+        ShapeWarning: If the data clearly run the other way.
     """
     sampling = Sampling(sampler, num_chains, num_warmup, num_samples, seed, progress_bar)
     checks.check_choice("shape", shape, SHAPES)
@@ -70,7 +80,9 @@ def fit(
         noise = "varying" if prior == "threshold" else "constant"
     checks.check_choice("noise", noise, ("varying", "constant"))
     nu, length_scale = _hashable("nu", nu), _hashable("length_scale", length_scale)
-    model = Regression(shape, prior, checks.choose("family", family, FAMILIES), nu, length_scale, noise == "varying")
+    model = Regression(
+        shape, prior, checks.choose("family", family, FAMILIES), nu, length_scale, noise == "varying"
+    )
 
     predictor, response = read_rows(x, y)
     if len(predictor.values) < 3:
@@ -82,6 +94,7 @@ def fit(
     # Sorted rows give the same sums, and so the same draws, in whatever order they came.
     order = np.lexsort((response.values, predictor.values))
     scale = Scale.of(response.values[order])
+    _warn_if_opposed(predictor.values, scale.standardise(response.values), shape)
     data = model.prepare(predictor.values[order], scale.standardise(response.values[order]), knots)
     sites = sampling.run(model, data, lambda sites: watched_curve(sites["control_points"]))
     return CurveFit(shape, prior, predictor, response, Posterior(model.family, knots, scale, sites))
@@ -94,11 +107,26 @@ def _place_knots(x: np.ndarray, prior: str, domain: Any, num_knots: int | None, 
         return knots
     low, high = (x.min(), x.max()) if domain is None else checks.check_domain(domain)
     checks.check_inside(x, (low, high))
-    num_knots = PRIORS[prior].num_knots if num_knots is None else num_knots
+    if num_knots is None:
+        num_knots = PRIORS[prior].num_knots * (2 if len(x) > _MANY_ROWS else 1)
     num_knots = checks.check_count("num_knots", num_knots, 2, checks.MAX_KNOTS)
     position = np.clip((x - low) / (high - low), 0, 1)
     unit = warped_knots(position, num_knots) if prior == "threshold" else np.linspace(0, 1, num_knots)
     return np.append(low + (high - low) * unit[:-1], high)
+
+
+def _warn_if_opposed(x: np.ndarray, y: np.ndarray, shape: str) -> None:
+    """Any increasing curve has a non-negative covariance with x, so a clearly negative one rules them out."""
+    x = (x - x.mean()) / np.ptp(x)
+    slope = x @ y / (x @ x)
+    # Each row's own residual stands for its noise, which may vary.
+    error = np.linalg.norm(x * (y - slope * x)) / (x @ x) * np.sqrt(len(x) / (len(x) - 2))
+    if SHAPES[shape].direction * slope < stdtrit(len(x) - 2, 1e-4) * error:
+        opposite = "decreasing" if shape == "increasing" else "increasing"
+        message = (
+            f"The data clearly go against shape={shape!r}, so the fit will be poor. Try shape={opposite!r}."
+        )
+        warnings.warn(message, ShapeWarning, stacklevel=3)
 
 
 def _hashable(name: str, setting: Hyperparameter | None) -> Hyperparameter | None:

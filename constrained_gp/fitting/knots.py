@@ -38,22 +38,17 @@ def warped_knots(position: np.ndarray, num_knots: int) -> np.ndarray:
     sample = distinct[np.unique(np.round(_QUANTILES * (len(distinct) - 1)).astype(int))]
     uniform = np.linspace(0, 1, len(sample))
     even = np.linspace(0, 1, num_knots)
-    # Evenly spread rows depart from uniform by this much through chance alone.
-    best, least = None, np.mean((sample - uniform) ** 2) - 0.4 / len(distinct) - 0.002
-    from constrained_gp.models.threshold_prior import Q
-    if least < Q["warp"]: return even
-    for mirrored, points in ((False, sample), (True, 1 - sample[::-1])):
-        smallest = max(np.min(points[points > 0], initial=1), 1e-12)
-        for corner in np.geomspace(smallest / 4, 10, 40):
-            misfit = np.mean((_warp(points, corner) - uniform) ** 2)
-            if misfit < least - 1e-9:
-                best, least = (mirrored, corner), misfit
-    if best is None:
+    # A warp bends straight lines, so it is kept for rows that crowd, and by more than chance.
+    if np.mean((sample - uniform) ** 2) < 0.05 + 0.4 / len(distinct):
         return even
-    grid = np.concatenate([[0], np.geomspace(best[1] / 100, 1, 4000)])
-    knots = np.interp(even, _warp(grid, best[1]), grid)
-    return 1 - knots[::-1] if best[0] else knots
+    mirrored = sample.mean() > 0.5
+    sample = 1 - sample[::-1] if mirrored else sample
+    corners = np.geomspace(max(np.min(sample[sample > 0], initial=1), 1e-12) / 4, 10, 40)
+    corner = corners[np.mean((_warp(sample, corners[:, None]) - uniform) ** 2, 1).argmin()]
+    grid = np.concatenate([[0], np.geomspace(corner / 100, 1, 4000)])
+    knots = np.interp(even, _warp(grid, corner), grid)
+    return 1 - knots[::-1] if mirrored else knots
 
 
-def _warp(x: np.ndarray, corner: float) -> np.ndarray:
+def _warp(x: np.ndarray, corner: np.ndarray) -> np.ndarray:
     return x / 2 + np.log1p(x / corner) / np.log1p(1 / corner) / 2

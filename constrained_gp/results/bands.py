@@ -12,7 +12,9 @@ from constrained_gp.inference.diagnostics import ess_and_r_hat
 _GROUP = 2**21
 
 
-def band(draws_at: Callable[[np.ndarray], np.ndarray], x: np.ndarray, num_draws: int, prob: float) -> pd.DataFrame:
+def band(
+    draws_at: Callable[[np.ndarray], np.ndarray], x: np.ndarray, num_draws: int, prob: float
+) -> pd.DataFrame:
     """Return the mean and the central interval of ``draws_at(x)``, one row for each x."""
     if not isinstance(prob, numbers.Real) or not 0 < prob < 1:
         raise ValueError(f"prob must lie between 0 and 1, such as 0.95, got {prob!r}.")

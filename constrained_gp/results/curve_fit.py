@@ -38,7 +38,9 @@ class CurveFit:
         derivative = checks.check_count("derivative", derivative, 0, 2)
         return self._posterior.curve(read_column(x, "x").values, derivative)
 
-    def predict(self, x: Any = None, prob: float = 0.95, derivative: int = 0, kind: str = "curve") -> pd.DataFrame:
+    def predict(
+        self, x: Any = None, prob: float = 0.95, derivative: int = 0, kind: str = "curve"
+    ) -> pd.DataFrame:
         """Return the posterior `mean` and a pointwise band from `lower` to `upper`, one row for each x.
 
         Args:
@@ -70,7 +72,9 @@ class CurveFit:
         `sigma` the root mean square of the noise's scale there.
         """
         points = self._posterior.landmarks(5)
-        digits = next(count for count in range(4, 18) if len({f"{x:.{count}g}" for x in points}) == len(points))
+        digits = next(
+            count for count in range(4, 18) if len({f"{x:.{count}g}" for x in points}) == len(points)
+        )
         values = np.moveaxis(self._posterior.curve(points), -1, 0)
         curve = {f"curve({x:.{digits}g})": draws for x, draws in zip(points, values, strict=True)}
         return bands.describe(curve | self._posterior.parameters(), prob)
@@ -78,7 +82,9 @@ class CurveFit:
     def plot(self, ax: "Axes | None" = None, prob: float = 0.95, kind: str = "curve") -> "Axes":
         """Draw the data, the mean and the band, on new axes unless `ax` is given. Returns the axes."""
         grid = self._posterior.landmarks(400)
-        return plots.plot_band(ax, self._x, self._y, grid, self.predict(grid, prob, kind=kind), f"{100 * prob:g}% {kind} band")
+        return plots.plot_band(
+            ax, self._x, self._y, grid, self.predict(grid, prob, kind=kind), f"{100 * prob:g}% {kind} band"
+        )
 
     def to_arviz(self, pointwise: bool = True) -> Any:
         """Return the fit as ArviZ holds it: `InferenceData` for ArviZ 0.x, a `DataTree` for 1.x.

@@ -31,7 +31,9 @@ def groups(posterior: Posterior, x: Column, y: Column, pointwise: bool) -> dict[
     points = posterior.landmarks(_CURVE_POINTS)
     variables = {name: (dims, draws) for name, draws in posterior.parameters().items()}
     result = {
-        "posterior": xr.Dataset({"curve": ((*dims, "x"), posterior.curve(points)), **variables}, coords | {"x": points}),
+        "posterior": xr.Dataset(
+            {"curve": ((*dims, "x"), posterior.curve(points)), **variables}, coords | {"x": points}
+        ),
         "observed_data": xr.Dataset({"y": ("row", y.values.copy(), {"long_name": y.name})}, rows),
         "constant_data": xr.Dataset({"x": ("row", x.values.copy(), {"long_name": x.name})}, rows),
     }
@@ -48,7 +50,7 @@ def groups(posterior: Posterior, x: Column, y: Column, pointwise: bool) -> dict[
     return result
 
 
-def to_arviz(datasets: dict[str, "xr.Dataset"]) -> Any:
+def to_arviz(datasets: dict[str, Any]) -> Any:
     """Wrap datasets in the container that the installed ArviZ takes."""
     import arviz
     import xarray as xr

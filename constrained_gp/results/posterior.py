@@ -68,8 +68,14 @@ class Posterior:
         ends = self.curve(self.knots[[0, -1]])
         sigma = np.sqrt(np.exp(2 * self.sites["log_noise"]) @ np.diff(self.knots) / np.ptp(self.knots))
         internal = ("intercept", "level", "noise_level", "excess_df", "diverging")
-        scalars = {name: draws for name, draws in self.sites.items() if draws.ndim == 2 and name not in internal}
-        return {"intercept": ends[..., 0], "change": ends[..., 1] - ends[..., 0], "sigma": self.scale.spread * sigma} | scalars
+        scalars = {
+            name: draws for name, draws in self.sites.items() if draws.ndim == 2 and name not in internal
+        }
+        return {
+            "intercept": ends[..., 0],
+            "change": ends[..., 1] - ends[..., 0],
+            "sigma": self.scale.spread * sigma,
+        } | scalars
 
     def landmarks(self, count: int) -> np.ndarray:
         """`count` points across the domain, spaced as the knots are."""

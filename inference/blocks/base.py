@@ -63,7 +63,9 @@ class Block(ABC):
 
     def first_tuning(self, reference: Any) -> Tuning:
         size = len(self.hyperparameters)
-        return Tuning(reference, *(metropolis.initial_spreads(kinds, size) for kinds in (1, self.extra_walks)))
+        return Tuning(
+            reference, *(metropolis.initial_spreads(kinds, size) for kinds in (1, self.extra_walks))
+        )
 
     def learn(self, past: Past, likelihood: Quadratic) -> Any:
         """Return the block's reference, given the likelihood of its `coef`."""
@@ -85,7 +87,9 @@ class Block(ABC):
         """Return the frame ready for many calls of `colour`."""
         return frame
 
-    def shifted(self, target: Conditional, sites: Position, shift: Array, reference: Any) -> tuple[Position, Array]:
+    def shifted(
+        self, target: Conditional, sites: Position, shift: Array, reference: Any
+    ) -> tuple[Position, Array]:
         """Shift the unconstrained hyperparameters, and return the log Jacobian too."""
         moved = {role: sites[role] + shift[index] for index, role in enumerate(self.hyperparameters)}
         return sites | moved, jnp.zeros(())
@@ -116,6 +120,12 @@ class Block(ABC):
 
         start = (sites, frame, self.colour(frame, whitened)[1])
         (sites, frame, _), spreads = metropolis.random_walk(
-            walk_key, carry, lambda state: target.log_density(state[0]), start, tuning.spreads, self.sweeps, rate
+            walk_key,
+            carry,
+            lambda state: target.log_density(state[0]),
+            start,
+            tuning.spreads,
+            self.sweeps,
+            rate,
         )
         return sites, Tuning(tuning.reference, spreads, extra_spreads), self.prepare(frame)

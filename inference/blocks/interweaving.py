@@ -50,7 +50,11 @@ def hierarchy(past: Past) -> Hierarchy:
         variance = jnp.sum(factor**2, 1)
         knot = jnp.argmax(jnp.where(taken, -1, variance * importance))
         column = jnp.where(taken, 0, factor @ factor[knot] / variance[knot])
-        return (factor - jnp.outer(column, factor[knot]), taken.at[knot].set(True)), (knot, column, variance[knot])
+        return (factor - jnp.outer(column, factor[knot]), taken.at[knot].set(True)), (
+            knot,
+            column,
+            variance[knot],
+        )
 
     order, columns, variances = lax.scan(choose, (cholesky, jnp.zeros(size, bool)), length=size)[1]
     rank = jnp.argsort(order)
@@ -71,7 +75,9 @@ def carry(old: ThresholdField, new: ThresholdField, basis: Hierarchy, kind: Arra
     matched = jnp.where(relinked, matched, latent)
     relink_ratio = jnp.where(relinked, old.unlink(signed)[1] / new_slope, 1)
 
-    rescale = jnp.sqrt((1 + basis.stiffness * old.length_scale**3) / (1 + basis.stiffness * new.length_scale**3))
+    rescale = jnp.sqrt(
+        (1 + basis.stiffness * old.length_scale**3) / (1 + basis.stiffness * new.length_scale**3)
+    )
     departures = jnp.where(
         held, basis.analysis @ (matched - new.trend()), rescale * (basis.analysis @ (latent - old.trend()))
     )

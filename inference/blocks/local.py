@@ -15,8 +15,10 @@ from constrained_gp.models.published_priors import OrthantField
 from constrained_gp.spline import knot_areas
 
 # Roughly the posterior spreads of log tau and log lam.
-_TAU_SPREAD = 0.3
-_LAM_SPREAD = 1.0
+_TAU_SPREAD = 0.7
+_LAM_SPREAD = 1.4
+# The data barely touch theta, so a wall wider than the prior's own steps allows longer leaps.
+_WALL_WIDENING = 3.0
 
 
 class LocalFrame(NamedTuple):
@@ -30,7 +32,7 @@ class LocalBlock(Block):
     """Coefficients too small for the data to see follow their prior scale; larger ones stay put."""
 
     direct = ("theta", "lam")
-    effort = Effort(duration=1.5, max_steps=16, ellipses=1)
+    effort = Effort(duration=2.5, max_steps=32, ellipses=1)
 
     def __init__(self, curve: Curve) -> None:
         super().__init__(curve, ("theta", "lam", "tau"), ("nu", "length_scale"))
@@ -38,8 +40,8 @@ class LocalBlock(Block):
 
     def frame(self, field: OrthantField, likelihood: Quadratic) -> LocalFrame:
         step_precision = jnp.max(jnp.diag(likelihood.curvature) / self._areas**2)
-        resolution = 0.75 / jnp.sqrt(step_precision + 1e-8) / self._areas
-        return LocalFrame(field.cholesky, field.whitener, wall_width(field), resolution)
+        resolution = 2.5 / jnp.sqrt(step_precision + 1e-8) / self._areas
+        return LocalFrame(field.cholesky, field.whitener, _WALL_WIDENING * wall_width(field), resolution)
 
     def whiten(self, frame: LocalFrame, sites: Position) -> Array:
         theta, log_tau = sites["theta"], sites["tau"]
@@ -59,11 +61,15 @@ class LocalBlock(Block):
         log_jacobian = jnp.log(jnp.diag(frame.cholesky)).sum() + from_theta + from_lam - log_scale.sum()
         return {"theta": theta, "lam": seen / scale, "tau": log_tau}, log_jacobian
 
-    def extra_moves(self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array) -> tuple[Position, Array]:
+    def extra_moves(
+        self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
+    ) -> tuple[Position, Array]:
         field, likelihood, areas = target.field(sites), tuning.reference, self._areas
         scales = field.tau * field.theta * areas
         per_step = Quadratic(
-            likelihood.centre * areas, likelihood.gradient / areas, likelihood.curvature / areas / areas[:, None]
+            likelihood.centre * areas,
+            likelihood.gradient / areas,
+            likelihood.curvature / areas / areas[:, None],
         )
         steps = exchange(
             key,

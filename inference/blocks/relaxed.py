@@ -37,7 +37,9 @@ class RelaxedBlock(Block):
     def colour(self, frame: None, whitened: Array) -> tuple[Position, Array]:
         return {}, jnp.zeros(())
 
-    def extra_moves(self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array) -> tuple[Position, Array]:
+    def extra_moves(
+        self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
+    ) -> tuple[Position, Array]:
         keys = jax.random.split(key, 5)
         field = target.field(sites)
         size = len(field.theta)

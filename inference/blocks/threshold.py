@@ -36,7 +36,7 @@ class ThresholdBlock(Block):
     extra_walks = len(interweaving.HELD_KNOTS)
 
     def __init__(self, curve: Curve) -> None:
-        super().__init__(curve, ("normals",), ("tau", "sharpness", "length_scale", "end_scale"))
+        super().__init__(curve, ("normals",), ("tau", "sharpness", "length_scale"))
 
     def learn(self, past: Past, likelihood: Quadratic) -> Reference:
         fields, weights = past
@@ -76,7 +76,9 @@ class ThresholdBlock(Block):
         normals, log_jacobian = frame.colour(whitened)
         return {"normals": normals[::-1]}, log_jacobian
 
-    def shifted(self, target: Conditional, sites: Position, shift: Array, reference: Reference) -> tuple[Position, Array]:
+    def shifted(
+        self, target: Conditional, sites: Position, shift: Array, reference: Reference
+    ) -> tuple[Position, Array]:
         """In place of log tau, shift the log of the field's height at a typical slope.
 
         High above zero, tau falls exponentially as height and sharpness grow. A walk in log tau

@@ -33,7 +33,7 @@ def slice_ellipse(
     def at(angle: Array) -> Array:
         return jnp.where(moving, point * jnp.cos(angle) + direction * jnp.sin(angle), point)
 
-    def shrink(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def shrink(state: tuple) -> tuple:
         tries, angle, low, high, _ = state
         found = excess(at(angle))
         low, high = jnp.where(angle < 0, angle, low), jnp.where(angle < 0, high, angle)

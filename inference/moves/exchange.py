@@ -18,8 +18,8 @@ from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.moves.randomness import acceptance, select
 from constrained_gp.inference.staging import fuse, hoist
 
-_BATCHES = 4
-_BATCH_SIZE = 64
+_BATCHES = 6
+_BATCH_SIZE = 100
 # Steps near the ends have no partner to make up for them, so some moves change one alone.
 _SINGLE_SHARE = 0.15
 _SINGLE_REACH = 9
@@ -32,12 +32,12 @@ def exchange(
     size = len(steps)
     index = jnp.arange(size)
     log_density = hoist(log_density, steps)
-    reach = max(size / 6, 3)
+    reach = max(size / 5, 3)
 
     def pick(values: Array, at: Array) -> Array:
         return lax.dynamic_index_in_dim(values, at, keepdims=False, allow_negative_indices=False)
 
-    def move(state: tuple[Array, ...], noise: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
+    def move(state: tuple, noise: tuple) -> tuple[tuple, None]:
         steps, totals, gradient, gained = state
         single, end_knot, offset, place, swap, share, cauchy, level = noise
         # Choosing in proportion to size is symmetric, because an exchange keeps the pair's total.
@@ -74,9 +74,7 @@ def exchange(
         )
         return (steps, totals, gradient - change * row, gained + jnp.where(accept, gain, 0)), None
 
-    def batch(
-        state: tuple[Array, Array], noise: tuple[tuple[Array, ...], Array]
-    ) -> tuple[tuple[Array, Array], None]:
+    def batch(state: tuple[Array, Array], noise: tuple[tuple, Array]) -> tuple[tuple[Array, Array], None]:
         steps, value = state
         gradient = likelihood.gradient - likelihood.curvature @ (steps - likelihood.centre)
         start = (steps, jnp.cumsum(steps), gradient, jnp.zeros_like(value))

@@ -18,7 +18,12 @@ _TARGET_ACCEPTANCE = 0.75
 
 
 def hamiltonian(
-    key: Array, excess: Callable[[Array], Array], start: Array, step_size: Array, duration: float, max_steps: int
+    key: Array,
+    excess: Callable[[Array], Array],
+    start: Array,
+    step_size: Array,
+    duration: float,
+    max_steps: int,
 ) -> tuple[Array, Array, Array]:
     """Run one trajectory. Returns the new point, its excess and the acceptance probability."""
     force = hoist(jax.grad(excess), start)

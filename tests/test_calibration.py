@@ -1,0 +1,87 @@
+"""Long checks of the program behind `fit`, at full size."""
+
+import jax
+import numpy as np
+import pytest
+from monte_carlo import assert_agree, from_chains
+from numpyro.infer import MCMC, NUTS, Predictive
+from scipy import stats
+
+import constrained_gp as cgp
+from constrained_gp import spline
+from constrained_gp.inference import runner
+from constrained_gp.models.families import FAMILIES
+from constrained_gp.models.priors import PRIORS
+from constrained_gp.models.regression import Regression
+from constrained_gp.results.posterior import Posterior, Scale
+
+pytestmark = pytest.mark.slow
+
+GRID = np.linspace(0, 1, 9)
+
+
+@pytest.mark.parametrize(("family", "replicates"), [("gaussian", 300), ("student_t", 150)])
+def test_simulation_based_calibration(family, replicates, x64):
+    """Parameters drawn from the prior must rank uniformly among posterior draws (Talts and others, 2018)."""
+    rng = np.random.default_rng(0)
+    model = Regression("increasing", "threshold", FAMILIES[family], None, None, varying_noise=True)
+    x, knots = np.linspace(0, 1, 40), np.linspace(0, 1, PRIORS["threshold"].num_knots)
+    truths = Predictive(model, num_samples=replicates)(jax.random.key(0), model.prepare(x, x, knots))
+    truths = {name: np.asarray(values)[None] for name, values in truths.items() if name != "y"}
+
+    def measure(sites, y):
+        posterior = Posterior(model.family, knots, Scale(0.0, 1.0), sites)
+        scalars = [*posterior.parameters().values(), posterior.log_likelihood(x, y).sum(-1)]
+        return np.concatenate([posterior.curve(GRID), posterior.noise(GRID[::4]), np.stack(scalars, -1)], -1)[
+            0
+        ]
+
+    ranks = []
+    for index in range(replicates):
+        truth = {name: values[:, index : index + 1] for name, values in truths.items()}
+        y = Posterior(model.family, knots, Scale(0.0, 1.0), truth).observe(x, rng.random(len(x)))[0, 0]
+        seeds = rng.integers(2**32, size=(1, 2), dtype=np.uint32)
+        draws = runner.Chains(model, model.prepare(x, y, knots), "elliptical", 200, seeds).run(
+            200, 1900, lambda _: None
+        )
+        found, true = measure(draws, y)[99::100], measure(truth, y)
+        # A flat curve's change is exactly zero, so ties are broken at random.
+        ranks.append((found < true).sum(0) + rng.integers((found == true).sum(0) + 1))
+    counts = (np.array(ranks)[..., None] // 2 == np.arange(10)).sum(0)
+    p_values = stats.chisquare(counts, axis=1).pvalue
+    assert p_values.min() > 0.001 / len(p_values), counts
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"family": "student_t"},
+        {"prior": "global_local", "num_knots": 150, "nu": 0.75, "length_scale": 0.3453},
+        {"prior": "global_shrinkage", "num_knots": 30},
+    ],
+    ids=["default", "student_t", "global_local", "global_shrinkage"],
+)
+def test_fit_agrees_with_long_nuts(options, x64, monkeypatch):
+    rng = np.random.default_rng(1)
+    x = np.linspace(0, 1, 120)
+    y = 4 * np.maximum(x - 0.4, 0) ** 1.5 + 0.4 * rng.normal(size=120)
+    y = (y - y.mean()) / y.std()
+
+    programs, chains = [], runner.Chains
+    monkeypatch.setattr(runner, "Chains", lambda *args: programs.append(args[:2]) or chains(*args))
+    fit = cgp.fit(x, y, num_samples=4000, progress_bar=False, **options)
+    ((model, data),) = programs
+    mcmc = MCMC(NUTS(model, target_accept_prob=0.9), num_warmup=1000, num_samples=6000, progress_bar=False)
+    mcmc.run(jax.random.key(0), data)
+    reference = spline.evaluate(
+        np.asarray(mcmc.get_samples()["control_points"]), spline.locate(GRID, fit.knots)
+    )
+    assert_agree(from_chains(fit.draws(GRID)), from_chains(reference[None]))
+
+
+def test_fit_runs_nuts_too():
+    x = np.linspace(0, 1, 40)
+    y = np.sqrt(x) + 0.2 * np.random.default_rng(2).normal(size=40)
+    fits = [cgp.fit(x, y, sampler=sampler, progress_bar=False) for sampler in ("nuts", "elliptical")]
+    assert_agree(*(from_chains(fit.draws(GRID)) for fit in fits))
