@@ -36,7 +36,7 @@ def check_finite(name: str, values: np.ndarray) -> None:
     if bad.any():
         raise ValueError(
             f"{name} is NaN, missing or infinite in {bad.sum()} of {bad.size} rows, first at position "
-            f"{bad.argmax()}. Drop those rows first, for example with DataFrame.dropna() or numpy.isfinite()."
+            f"{bad.argmax()}. Drop those rows, for example with DataFrame.dropna() or numpy.isfinite()."
         )
 
 
@@ -54,6 +54,6 @@ def check_inside(x: np.ndarray, domain: tuple[float, float]) -> None:
     outside = (x < domain[0] - slack[0]) | (x > domain[1] + slack[1])
     if outside.any():
         raise ValueError(
-            f"{outside.sum()} values of x lie outside the domain {domain}: x runs from {x.min()} to {x.max()}. "
-            "Pass a `domain` that covers them."
+            f"{outside.sum()} values of x lie outside the domain {domain}: x runs from "
+            f"{x.min()} to {x.max()}. Pass a `domain` that covers them."
         )

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -19,6 +21,14 @@ def in_double_precision(function: Callable[Arguments, Result]) -> Callable[Argum
             return function(*args, **kwargs)
 
     return run
+
+
+def constant(array: np.ndarray) -> jax.Array:
+    """Return a kept NumPy array at the current precision.
+
+    JAX remembers the precision at which it first saw an array, so each use gets its own copy.
+    """
+    return jnp.asarray(array.astype(jnp.result_type(float)))
 
 
 def is_traced(value: object) -> bool:

@@ -16,6 +16,9 @@ from constrained_gp.inference.staging import hoist
 from constrained_gp.inference.target import Shear, Target
 
 
+_OTHER_ELLIPSES = 4
+
+
 class Adaptation(NamedTuple):
     """All that changes during warm-up only."""
 
@@ -52,8 +55,10 @@ def step(target: Target, state: ChainState) -> ChainState:
     """Take each curve's own moves, and then joint moves of everything but the hyperparameters."""
     adaptation = _relearn(target, state)
     rate = warmup.adaptation_rate(state.i, adaptation.num_warmup)
-    next_key, *keys = jax.random.split(state.rng_key, 3 + len(target.blocks))
+    next_key, *keys = jax.random.split(state.rng_key, 4 + len(target.blocks))
     curves, others = target.split(adaptation.shear, state.z)
+
+    others = _slice_others(keys.pop(), target, adaptation.shear, curves, others)
 
     tunings, frames = list(adaptation.tunings), []
     for index, block in enumerate(target.blocks):
@@ -88,6 +93,17 @@ def step(target: Target, state: ChainState) -> ChainState:
         step_size=adapt_step_size(adaptation.step_size, accepted, rate), tunings=tunings
     )
     return ChainState(state.i + 1, position, accepted, adaptation, next_key)
+
+
+def _slice_others(key: Array, target: Target, shear: Shear, curves: list[Position], others: Array) -> Array:
+    """Move the other sites alone. That is cheap, and needs no step size where they form a funnel."""
+    if not others.size:
+        return others
+
+    def excess(others: Array) -> Array:
+        return target.program.log_density(target.join(shear, curves, others)) + others @ others / 2
+
+    return window_ellipses(key, hoist(excess, others), others, None, _OTHER_ELLIPSES)[0]
 
 
 def _relearn(target: Target, state: ChainState) -> Adaptation:

@@ -69,7 +69,7 @@ def survey(model: Callable[[], Any]) -> Layout:
         position, fields = {}, {}
         for name, site in latent_sites(model).items():
             position[name] = unconstrained(site)
-            if tag := site["infer"].get(TAG):
+            if (tag := site["infer"].get(TAG)) and tag.published:
                 prefix = name.removesuffix(tag.role)
                 roles.setdefault(prefix, set()).add(tag.role)
                 fields[prefix] = tag.published[-1]

@@ -16,11 +16,13 @@ Result = TypeVar("Result")
 # What XLA's CPU backend can put in a single kernel. Anything else, such as a scatter, a
 # factorisation or a matrix product, fails to compile there.
 _FUSIBLE = frozenset(
-    """abs add add_any and argmax broadcast_in_dim ceil clamp closed_call concatenate cond convert_element_type
-    copy cos cumsum custom_jvp_call div dot_general dynamic_slice dynamic_update_slice eq erf erfc exp exp2
-    expm1 floor gather ge gt integer_pow iota is_finite jit le lgamma digamma log log1p logistic lt lt_to max min
-    mul ne neg not optimization_barrier or pad pow reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev rsqrt scan
-    select_n sign sin slice split sqrt square squeeze stack stop_gradient sub tan tanh transpose unstack while
+    """
+    abs add add_any and argmax broadcast_in_dim ceil clamp closed_call concatenate cond
+    convert_element_type copy cos cumsum custom_jvp_call digamma div dot_general dynamic_slice
+    dynamic_update_slice eq erf erfc exp exp2 expm1 floor gather ge gt integer_pow iota is_finite jit le
+    lgamma log log1p logistic lt lt_to max min mul ne neg not optimization_barrier or pad pow reduce_and
+    reduce_max reduce_min reduce_or reduce_sum rem reshape rev rsqrt scan select_n sign sin slice split
+    sqrt square squeeze stack stop_gradient sub tan tanh transpose unstack while
     """.split()  # noqa: SIM905
 )
 # The hint is experimental, so it is given only to releases of JAX on which it is tested.

@@ -15,12 +15,12 @@ from constrained_gp.inference.program import Position
 from constrained_gp.inference.target import Shear, Target, concatenate
 
 HISTORY = 128
-# The shares of warm-up after which the coordinates are learnt again.
-_REFITS = np.array([0, 0.03, 0.07, 0.14, 0.25, 0.45, 0.75])
+# The percentages of warm-up after which the coordinates are learnt again.
+_REFITS = (0, 3, 7, 14, 25, 45, 75)
 
 
 def is_refit(iteration: Array, num_warmup: Array) -> Array:
-    return jnp.any(iteration == (_REFITS * num_warmup).astype(int))
+    return jnp.any(iteration == jnp.array(_REFITS) * num_warmup // 100)
 
 
 def adaptation_rate(iteration: Array, num_warmup: Array) -> Array:

@@ -25,11 +25,11 @@ class Family(ABC):
 
     @abstractmethod
     def reduce(self, design: spline.Design, y: np.ndarray, num_knots: int) -> Any:
-        """Return the pytree that `observe` takes. Its shapes must repeat between data sets."""
+        """Return the pytree that `observe` takes. It has each cell's `count`, and shapes that repeat."""
 
     @abstractmethod
     def observe(self, data: Any, control_points: Array, log_noise: Array) -> None:
-        """Declare the family's sites and its likelihood, given the log scale of the noise in each knot cell."""
+        """Declare the family's sites and its likelihood, given the log noise in each knot cell."""
 
     @abstractmethod
     def log_density(self, residual: np.ndarray, sites: Mapping[str, np.ndarray]) -> np.ndarray:

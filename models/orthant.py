@@ -16,7 +16,7 @@ from constrained_gp.covariance import matern_matrix
 from constrained_gp.distributions.probability import log_box_probability
 from constrained_gp.distributions.truncated_normal import TruncatedMultivariateNormal, log_normal
 from constrained_gp.models.sites import Hyperparameter
-from constrained_gp.precompute import in_double_precision, is_traced
+from constrained_gp.precompute import constant, in_double_precision, is_traced
 
 Range: TypeAlias = tuple[float, float]
 
@@ -38,7 +38,7 @@ class MaternOrthant(TruncatedMultivariateNormal):
     def __init__(self, num_knots: int, nu: Array, length_scale: Array, ranges: tuple[Range, Range]) -> None:
         if all(low == high for low, high in ranges):
             factors = _fixed_factors(num_knots, ranges[0][0], ranges[1][0])
-            cov, self.cholesky, self.whitener = (jnp.asarray(matrix) for matrix in factors)
+            cov, self.cholesky, self.whitener = map(constant, factors)
             self.log_mass = jnp.zeros(())
         else:
             cov, self.cholesky, self.whitener = _factors(num_knots, nu, length_scale)
@@ -73,7 +73,7 @@ def log_orthant_probability(
     num_knots: int, nu: Array, length_scale: Array, ranges: tuple[Range, Range]
 ) -> Array:
     """Interpolate the log probability that a Matérn field is positive at every knot."""
-    series = jnp.asarray(_chebyshev_series(num_knots, ranges))
+    series = constant(_chebyshev_series(num_knots, ranges))
     for value, (low, high) in zip((nu, length_scale), ranges, strict=True):
         place = 2 * jnp.log(value / low) / math.log(high / low) - 1 if high > low else 0.0
         terms = [1.0, place]

@@ -42,7 +42,7 @@ def _program(prior: str, formula: str) -> Callable[..., None]:
                 f"x and y must have the same length, got shapes {np.shape(x)} and {np.shape(y)}."
             )
         if y is not None and not is_traced(y):
-            y = np.asarray(y, dtype=float)
+            y = np.array(y, dtype=float)
             checks.check_finite("y", y)
         values = curve(
             "",

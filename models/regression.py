@@ -48,4 +48,5 @@ class Regression:
             dist.Normal(),
             data.centre,
         )
-        self.family.observe(data.rows, points, noise.log_noise(num_knots - 1, self.varying_noise))
+        log_noise = noise.log_noise(num_knots - 1, data.rows.count.sum(), self.varying_noise)
+        self.family.observe(data.rows, points, log_noise)

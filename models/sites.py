@@ -21,8 +21,8 @@ class Tag(NamedTuple):
     """What a site's ``infer[TAG]`` holds."""
 
     role: str  # the site's name without the curve's prefix
-    published: list[Any]  # holds the prior's field once all its sites are sampled
-    start: Any = None  # where to start looking for a mode
+    published: list[Any] | None  # holds the prior's field once it is sampled; None outside a curve
+    start: Any = None  # where the search for a mode starts; a tagged scalar is held there
 
 
 @dataclasses.dataclass(frozen=True)

@@ -45,6 +45,6 @@ def z_scores(first, second):
 
 
 def assert_agree(first, second, resolution=0.08):
-    """Assert agreement, and that the errors are small enough against the spread for that to mean something."""
+    """Assert agreement, and that the errors are small enough for that to mean something."""
     assert np.max(z_scores(first, second)) < LIMIT, z_scores(first, second).round(1)
     assert np.max(np.hypot(first.error, second.error)[0] / first.value[1]) < resolution

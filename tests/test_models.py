@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from monte_carlo import assert_agree, from_weighted
 from numpyro.infer import SVI, Predictive, Trace_ELBO
-from numpyro.infer.autoguide import AutoNormal
+from numpyro.infer.autoguide import AutoMultivariateNormal
 from numpyro.infer.util import log_density
 from scipy import stats
 
@@ -42,8 +42,8 @@ def test_svi_fits_every_program(prior):
     x = np.linspace(2, 6, 80)
     y = 1 - (x - 2) ** 2 / 8 + 0.1 * np.random.default_rng(0).normal(size=80)
     model, options = getattr(models, prior), {"shape": "decreasing", "domain": (2, 6), "num_knots": 9}
-    guide = AutoNormal(model)
-    result = SVI(model, guide, optax.adam(0.02), Trace_ELBO()).run(
+    guide = AutoMultivariateNormal(model)
+    result = SVI(model, guide, optax.adam(optax.cosine_decay_schedule(0.03, 3000)), Trace_ELBO(4)).run(
         jax.random.key(0), 3000, x, y, progress_bar=False, **options
     )
     draws = Predictive(model, guide=guide, params=result.params, num_samples=300)(
@@ -55,8 +55,8 @@ def test_svi_fits_every_program(prior):
 def test_normaliser_table_is_accurate_between_its_nodes_at_150_knots(x64):
     for nu, length_scale in [(0.5, 0.1), (0.62, 0.17), (0.9, 0.5), (1.0, 0.1), (1.0, 1.0)]:
         cov = matern_matrix(150, nu, length_scale)
-        expected = log_box_probability(cov, np.zeros(150), np.full(150, np.inf), 32768)[0]
-        assert orthant.log_orthant_probability(150, nu, length_scale, PAPER_BOX) == pytest.approx(
+        expected = float(log_box_probability(cov, np.zeros(150), np.full(150, np.inf), 32768)[0])
+        assert float(orthant.log_orthant_probability(150, nu, length_scale, PAPER_BOX)) == pytest.approx(
             expected, abs=0.03
         )
     fields = np.random.default_rng(0).multivariate_normal(

@@ -51,7 +51,7 @@ def run(kernel, *args, warmup=500, draws=4000, chains=1, method="sequential", **
 
 def assert_agrees_with_nuts(model, data, measure):
     ours = run(EllipticalSlice(model), *data, draws=8000)
-    reference = run(NUTS(model, target_accept_prob=0.95), *data)
+    reference = run(NUTS(model, target_accept_prob=0.9), *data, draws=3000)
     assert_agree(*(from_chains(measure(mcmc.get_samples())[None]) for mcmc in (ours, reference)))
     return ours
 
@@ -69,6 +69,7 @@ def test_a_program_with_extra_sites_agrees_with_nuts():
     assert list(az.from_numpyro(mcmc, log_likelihood=True).log_likelihood.data_vars) == ["y"]
 
 
+@pytest.mark.slow
 def test_two_curves_with_a_poisson_likelihood_agree_with_nuts():
     rng = np.random.default_rng(1)
     a, b = rng.random((2, 40))

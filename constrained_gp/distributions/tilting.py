@@ -54,7 +54,14 @@ def transform(proposal: Proposal, levels: Array) -> tuple[Array, Array]:
         offset, log_mass = interval.quantile(level, low - centre, high - centre)
         return normals.at[index].set(offset + tilt), (centre + offset, log_mass - tilt * (offset + tilt / 2))
 
-    rows = (jnp.arange(len(levels)), proposal.coupling, proposal.low, proposal.high, proposal.tilt, levels)
+    rows: tuple = (
+        jnp.arange(len(levels)),
+        proposal.coupling,
+        proposal.low,
+        proposal.high,
+        proposal.tilt,
+        levels,
+    )
     _, (points, log_weights) = lax.scan(draw_coordinate, jnp.zeros_like(levels), rows)
     return (proposal.scale[:, None] * points)[jnp.argsort(proposal.order)].T, log_weights.sum(0)
 

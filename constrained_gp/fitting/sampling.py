@@ -73,9 +73,10 @@ class Sampling:
                 ess, r_hat = _worst(watched(draws))
         if not (ess >= MIN_ESS and r_hat < MAX_R_HAT):
             warnings.warn(
-                f"The fit has not converged after {count} draws a chain: R-hat is {r_hat:.3f} (should be under "
-                f"{MAX_R_HAT}), with {ess:.0f} effective draws (should be at least {MIN_ESS}). Fit again with "
-                f"num_warmup={4 * max(num_warmup, 250)} and num_samples={4 * max(count, 500)}, or with fewer knots.",
+                f"The fit has not converged after {count} draws a chain: R-hat is {r_hat:.3f} "
+                f"(should be under {MAX_R_HAT}), with {ess:.0f} effective draws (should be at least "
+                f"{MIN_ESS}). Fit again with num_warmup={4 * max(num_warmup, 250)} and "
+                f"num_samples={4 * max(count, 500)}, or with fewer knots.",
                 ConvergenceWarning,
                 stacklevel=3,
             )

@@ -11,12 +11,18 @@ from constrained_gp.inference.blocks import interweaving
 from constrained_gp.inference.blocks.base import Block, Conditional, Effort, Past, Tuning
 from constrained_gp.inference.frame import Frame, Quadratic
 from constrained_gp.inference.moves import metropolis
+from constrained_gp.inference.moves.ellipse import window_ellipses
 from constrained_gp.inference.program import Curve, Position
+from constrained_gp.inference.staging import hoist
 from constrained_gp.models.threshold_prior import ThresholdField
+from constrained_gp.spline import knot_areas
 
 # A reference that is too wide only costs short steps; one that is too narrow traps the chain.
 _WIDENING = 10.0
 _INTERWEAVING_SWEEPS = 2
+_PRIOR_ELLIPSES = 3
+# Roughly that of the unconstrained sharpness and length scale.
+_HYPERPRIOR_SPREAD = 1.5
 
 
 class Reference(NamedTuple):
@@ -31,7 +37,7 @@ class Reference(NamedTuple):
 class ThresholdBlock(Block):
     """The frame is the field's prior times the reference, linearised through the link."""
 
-    effort = Effort(duration=3.0, max_steps=32, ellipses=3)
+    effort = Effort(duration=3.0, max_steps=40, ellipses=2)
     sweeps = 2
     extra_walks = len(interweaving.HELD_KNOTS)
 
@@ -104,6 +110,31 @@ class ThresholdBlock(Block):
             normals, from_field = interweaving.carry(*fields, tuning.reference.hierarchy, kind)
             return moved | {"normals": normals}, from_shift + from_field
 
-        return metropolis.random_walk(
-            key, carry, target.log_density, sites, tuning.extra_spreads, _INTERWEAVING_SWEEPS, rate
+        walk_key, ellipse_key = jax.random.split(key)
+        sites, spreads = metropolis.random_walk(
+            walk_key, carry, target.log_density, sites, tuning.extra_spreads, _INTERWEAVING_SWEEPS, rate
         )
+        return self._reshape(ellipse_key, target, sites) if "tau" in sites else sites, spreads
+
+    def _reshape(self, key: Array, target: Conditional, sites: Position) -> Position:
+        """Slice along the prior's own ellipses, while tau keeps the total rise as it is.
+
+        With faint data or few distinct x, little else is known, and no Gaussian is a fair reference.
+        The change of tau is a shear, so it has no Jacobian.
+        """
+        roles = [role for role in self.hyperparameters if role != "tau"]
+
+        def log_size(sites: Position) -> Array:
+            coef = target.field(sites).unit_coef()
+            return jnp.log(coef @ knot_areas(len(coef)) + 0.01)
+
+        log_rise = sites["tau"] + log_size(sites)
+
+        def locate(point: Array) -> Position:
+            moved = sites | {role: _HYPERPRIOR_SPREAD * point[index] for index, role in enumerate(roles)}
+            moved["normals"] = point[len(roles) :]
+            return moved | {"tau": log_rise - log_size(moved)}
+
+        point = jnp.hstack([*(sites[role] / _HYPERPRIOR_SPREAD for role in roles), sites["normals"]])
+        excess = hoist(lambda point: target.log_density(locate(point)) + point @ point / 2, point)
+        return locate(window_ellipses(key, excess, point, None, _PRIOR_ELLIPSES)[0])

@@ -48,9 +48,12 @@ def slice_ellipse(
 
 
 def window_ellipses(
-    key: Array, excess: Callable[[Array], Array], point: Array, value: Array, count: int
+    key: Array, excess: Callable[[Array], Array], point: Array, value: Array | None, count: int
 ) -> tuple[Array, Array]:
-    """Take `count` ellipses for a standard normal, each over a random window of neighbouring coordinates."""
+    """Take `count` ellipses for a standard normal, each over a random window of neighbouring coordinates.
+
+    `value` is the excess at `point`, if that is known.
+    """
     size = len(point)
 
     def move(state: tuple[Array, Array], noise: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
@@ -60,4 +63,4 @@ def window_ellipses(
         return slice_ellipse(levels[2:], excess, *state, direction, moving), None
 
     noise = normals_and_uniforms(key, count, size, 3 + _WINDOW_TRIES)
-    return fuse(lambda: lax.scan(move, (point, value), noise)[0])
+    return fuse(lambda: lax.scan(move, (point, excess(point) if value is None else value), noise)[0])
