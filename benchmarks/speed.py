@@ -81,7 +81,7 @@ def report(title: str, rows: dict[str, dict[str, dict[str, float]]]) -> None:
     table = pd.concat(
         {side: pd.DataFrame({k: v[side] for k, v in rows.items()}).T for side in ("ours", "nuts")}, axis=1
     )
-    table["ratio"] = table["ours", "ess/s"] / table["nuts", "ess/s"]
+    table["ratio", ""] = table["ours", "ess/s"] / table["nuts", "ess/s"]
     common.show(title, table, 3)
     ours, nuts = (common.geometric_mean(table[side, "ess/s"]) for side in ("ours", "nuts"))
     print(f"geometric means: {ours:.0f} against {nuts:.1f} a second, ratio {ours / nuts:.1f}", flush=True)

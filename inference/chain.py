@@ -15,7 +15,6 @@ from constrained_gp.inference.program import Position
 from constrained_gp.inference.staging import hoist
 from constrained_gp.inference.target import Shear, Target
 
-
 _OTHER_ELLIPSES = 4
 
 

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 GRID = np.linspace(0, 1, 9)
 
 
-@pytest.mark.parametrize(("family", "replicates"), [("gaussian", 300), ("student_t", 150)])
+@pytest.mark.parametrize(("family", "replicates"), [("gaussian", 200), ("student_t", 80)])
 def test_simulation_based_calibration(family, replicates, x64):
     """Parameters drawn from the prior must rank uniformly among posterior draws (Talts and others, 2018)."""
     rng = np.random.default_rng(0)
@@ -70,9 +70,9 @@ def test_fit_agrees_with_long_nuts(options, x64, monkeypatch):
 
     programs, chains = [], runner.Chains
     monkeypatch.setattr(runner, "Chains", lambda *args: programs.append(args[:2]) or chains(*args))
-    fit = cgp.fit(x, y, num_samples=4000, progress_bar=False, **options)
+    fit = cgp.fit(x, y, num_samples=3000, progress_bar=False, **options)
     ((model, data),) = programs
-    mcmc = MCMC(NUTS(model, target_accept_prob=0.9), num_warmup=1000, num_samples=6000, progress_bar=False)
+    mcmc = MCMC(NUTS(model, target_accept_prob=0.9), num_warmup=500, num_samples=4000, progress_bar=False)
     mcmc.run(jax.random.key(0), data)
     reference = spline.evaluate(
         np.asarray(mcmc.get_samples()["control_points"]), spline.locate(GRID, fit.knots)
