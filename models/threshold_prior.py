@@ -51,21 +51,19 @@ class ThresholdField(NamedTuple):
 
     def unit_coef(self) -> Array:
         """The coefficients at ``tau = 1``."""
-        return self._rise(self.latent())
+        # The prior rarely reaches the cap. Past it, float32 would overflow.
+        return jnp.expm1(jnp.clip(self.sharpness * self.latent(), 0, 40)) / self.sharpness
 
     def link(self, latent: Array) -> Array:
-        """The coefficient where `latent` is positive, carried on smoothly below zero."""
-        return self.tau * jnp.where(latent > 0, self._rise(latent), latent)
+        """The coefficient where `latent` is positive, carried on below zero. Uncapped, so invertible."""
+        rise = jnp.expm1(self.sharpness * jnp.maximum(latent, 0)) / self.sharpness
+        return self.tau * jnp.where(latent > 0, rise, latent)
 
     def unlink(self, signed: Array) -> tuple[Array, Array]:
         """Undo `link`, and return its derivative there too."""
         excess = self.sharpness * jnp.maximum(signed, 0)
         latent = jnp.where(signed > 0, jnp.log1p(excess / self.tau) / self.sharpness, signed / self.tau)
         return latent, self.tau + excess
-
-    def _rise(self, latent: Array) -> Array:
-        # The prior reaches the cap in about one draw in a thousand; past it float32 would overflow.
-        return jnp.expm1(jnp.clip(self.sharpness * latent, 0, 40)) / self.sharpness
 
     def _trend_scales(self) -> Array:
         # All but the level fade out at the longest length scales, which leaves a straight line.

@@ -112,7 +112,8 @@ def _place_knots(x: np.ndarray, prior: str, domain: Any, num_knots: int | None, 
     num_knots = checks.check_count("num_knots", num_knots, 2, checks.MAX_KNOTS)
     position = np.clip((x - low) / (high - low), 0, 1)
     unit = warped_knots(position, num_knots) if prior == "threshold" else np.linspace(0, 1, num_knots)
-    return np.append(low + (high - low) * unit[:-1], high)
+    # Knots closer than the precision of x would coincide.
+    return np.unique(np.append(low + (high - low) * unit[:-1], high))
 
 
 def _warn_if_opposed(x: np.ndarray, y: np.ndarray, shape: str) -> None:

@@ -46,7 +46,7 @@ class ThresholdBlock(Block):
 
     def learn(self, past: Past, likelihood: Quadratic) -> Reference:
         fields, weights = past
-        signed = jax.vmap(lambda field: field.link(field.latent()))(fields)
+        signed = jax.vmap(lambda field: field.coef() + field.link(jnp.minimum(field.latent(), 0)))(fields)
         centre = weights @ signed
         spread, coef_spread = signed - centre, jnp.maximum(signed, 0) - likelihood.centre
         # Where a knot switches on and off, its coefficient follows the signed slope only in part.
