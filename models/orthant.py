@@ -87,8 +87,9 @@ def log_orthant_probability(
 @in_double_precision
 def _chebyshev_series(num_knots: int, ranges: tuple[Range, Range]) -> np.ndarray:
     """Return the table's coefficients, in the logs of nu and the length scale."""
+    # These nodes include the ends of each range, so nothing is extrapolated.
     places = [
-        chebyshev.chebpts1(3 + math.ceil(2.5 * math.log(high / low)) if high > low else 1)
+        chebyshev.chebpts2(3 + math.ceil(2.5 * math.log(high / low))) if high > low else np.zeros(1)
         for low, high in ranges
     ]
     nus, scales = (

@@ -34,7 +34,7 @@ def test_posterior_matches_the_oracle(prior, sampler):
     model = getattr(models, prior)
     expected, names = posterior(oracle.prior_draws(prior))
     if sampler == "nuts":
-        assert_agree(sample(NUTS(model, target_accept_prob=0.9), names, 10000), expected)
+        assert_agree(sample(NUTS(model, target_accept_prob=0.95), names, 10000), expected)
     else:
         assert_agree(sample(EllipticalSlice(model), names, 40000), expected)
 

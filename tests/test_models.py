@@ -43,7 +43,10 @@ def test_svi_fits_every_program(prior):
     y = 1 - (x - 2) ** 2 / 8 + 0.1 * np.random.default_rng(0).normal(size=80)
     model, options = getattr(models, prior), {"shape": "decreasing", "domain": (2, 6), "num_knots": 9}
     guide = AutoMultivariateNormal(model)
-    result = SVI(model, guide, optax.adam(optax.cosine_decay_schedule(0.03, 3000)), Trace_ELBO(4)).run(
+    optimiser = optax.chain(
+        optax.clip_by_global_norm(10.0), optax.adam(optax.cosine_decay_schedule(0.03, 3000))
+    )
+    result = SVI(model, guide, optimiser, Trace_ELBO(4)).run(
         jax.random.key(0), 3000, x, y, progress_bar=False, **options
     )
     draws = Predictive(model, guide=guide, params=result.params, num_samples=300)(

@@ -8,7 +8,7 @@ Reference: Botev (2017), The normal law under linear restrictions: simulation an
 minimax tilting.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +48,7 @@ def proposal(cov: Array, low: Array, high: Array) -> Proposal:
 def transform(proposal: Proposal, levels: Array) -> tuple[Array, Array]:
     """Turn uniform `levels` (dimension, count) into draws (count, dimension) and their log weights."""
 
-    def draw_coordinate(normals: Array, row: tuple) -> tuple[Array, tuple[Array, Array]]:
+    def draw_coordinate(normals: Array, row: tuple) -> tuple[Array, Any]:
         index, coupling, low, high, tilt, level = row
         centre = coupling @ normals + tilt
         offset, log_mass = interval.quantile(level, low - centre, high - centre)
@@ -62,7 +62,7 @@ def transform(proposal: Proposal, levels: Array) -> tuple[Array, Array]:
         proposal.tilt,
         levels,
     )
-    _, (points, log_weights) = lax.scan(draw_coordinate, jnp.zeros_like(levels), rows)
+    points, log_weights = lax.scan(draw_coordinate, jnp.zeros_like(levels), rows)[1]
     return (proposal.scale[:, None] * points)[jnp.argsort(proposal.order)].T, log_weights.sum(0)
 
 
