@@ -1,6 +1,6 @@
 """Bayesian curves with a known shape, on JAX and NumPyro."""
 
-from constrained_gp import basis, covariance, distributions, inference, models
+from constrained_gp import basis, covariance, distributions, inference, mass_shift, models
 from constrained_gp.fitting.curve import ShapeWarning, fit
 from constrained_gp.fitting.sampling import ConvergenceWarning
 from constrained_gp.results.curve_fit import CurveFit
@@ -14,5 +14,6 @@ __all__ = [
     "distributions",
     "fit",
     "inference",
+    "mass_shift",
     "models",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy import linalg
 
 Option = TypeVar("Option")
 
@@ -28,6 +29,12 @@ def check_count(name: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
         raise ValueError(f"{name} must be a whole number from {low} to {high:,}, got {value!r}.")
     return int(value)
+
+
+def check_probability(name: str, value: Any) -> None:
+    """Refuse a value that is not strictly between 0 and 1."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, such as 0.95, got {value!r}.")
 
 
 def check_finite(name: str, values: np.ndarray) -> None:
@@ -57,3 +64,25 @@ def check_inside(x: np.ndarray, domain: tuple[float, float]) -> None:
             f"{outside.sum()} values of x lie outside the domain {domain}: x runs from "
             f"{x.min()} to {x.max()}. Pass a `domain` that covers them."
         )
+
+
+def check_covariance(cov: np.ndarray, dtype: Any = np.float64) -> None:
+    """Refuse matrices, along the last two axes, that are no covariance at the precision `dtype`."""
+    if not np.isfinite(cov).all():
+        raise ValueError("cov must be finite, but holds NaN or infinity.")
+    scale = np.sqrt(np.abs(np.diagonal(cov, 0, -2, -1)))
+    if np.any(np.abs(cov - cov.mT) > 1e-5 * scale[..., None] * scale[..., None, :]):
+        raise ValueError("cov is not symmetric. Pass the covariance itself, not a Cholesky factor.")
+    if not _has_cholesky(cov.astype(dtype)):
+        advice = (
+            "It is in float64, so enable that." if _has_cholesky(cov) else "Add a little to its diagonal."
+        )
+        raise ValueError(
+            f"cov is not positive definite in {np.dtype(dtype)}: its smallest eigenvalue is "
+            f"{np.linalg.eigvalsh(cov).min():.3g}. {advice}"
+        )
+
+
+def _has_cholesky(cov: np.ndarray) -> bool:
+    (factorise,) = linalg.get_lapack_funcs(["potrf"], [cov])
+    return all(factorise(matrix)[1] == 0 for matrix in cov.reshape(-1, *cov.shape[-2:]))

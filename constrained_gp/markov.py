@@ -2,7 +2,8 @@
 
 The field and its derivative form a Markov process. Filtering out the derivative gives the exact
 Cholesky factor of the covariance in O(knots), and stays accurate in float32 at length scales
-where a dense factorisation fails.
+where a dense factorisation fails. A GPU launches a kernel for each step of a loop, so there the same
+maps are computed in parallel forms.
 """
 
 import math
@@ -11,6 +12,8 @@ from typing import NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+from constrained_gp.hardware import on_cpu
 
 Pair: TypeAlias = tuple[Array, Array]
 
@@ -24,6 +27,8 @@ class Recursion(NamedTuple):
 
     def colour(self, innovations: Array) -> Array:
         """Multiply by the Cholesky factor."""
+        if not on_cpu():
+            return jnp.sum(self.cholesky() * innovations, 1)
 
         def advance(state: Pair, knot: tuple[Array, Array, Array]) -> tuple[Pair, Array]:
             (value, slope), (spread, gain, innovation) = self._predict(*state), knot
@@ -43,6 +48,8 @@ class Recursion(NamedTuple):
 
     def whiten(self, field: Array) -> Array:
         """Undo `colour`."""
+        if not on_cpu():
+            return self._whiten_in_parallel(field)
 
         def advance(state: Pair, knot: Pair) -> tuple[Pair, Array]:
             value, slope = self._predict(*state)
@@ -51,6 +58,15 @@ class Recursion(NamedTuple):
 
         start = jnp.zeros_like(field[0])
         return lax.scan(advance, (start, start), (field, self.gain / self.spread))[1] / self.spread
+
+    def _whiten_in_parallel(self, field: Array) -> Array:
+        """Given the field, each slope is an affine function of the one before, and such maps compose."""
+        gain = self.gain / self.spread
+        value, slope = self._predict(jnp.pad(field[:-1], (1, 0)), jnp.zeros(()))
+        to_value, to_slope = self._predict(jnp.zeros(()), jnp.ones(()))
+        maps = (to_slope - gain * to_value, slope + gain * (field - value))
+        slopes = lax.associative_scan(lambda a, b: (a[0] * b[0], b[0] * a[1] + b[1]), maps)[1]
+        return (field - value - to_value * jnp.pad(slopes[:-1], (1, 0))) / self.spread
 
     def _predict(self, value: Array, slope: Array) -> Pair:
         decay = jnp.exp(-self.step)

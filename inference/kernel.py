@@ -11,6 +11,7 @@ from jax import Array
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
+from constrained_gp.hardware import full_precision
 from constrained_gp.inference import chain
 from constrained_gp.inference.blocks import blocks_for
 from constrained_gp.inference.chain import Adaptation, ChainState
@@ -77,9 +78,7 @@ class EllipticalSlice(MCMCKernel):
         model = self._bind(model_args, model_kwargs)
 
         def step(state: ChainState) -> ChainState:
-            # A GPU would otherwise multiply float32 matrices at reduced precision. On a CPU the
-            # same request only selects slower code.
-            with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+            with jax.default_matmul_precision(full_precision()):
                 return chain.step(self._target(model, survey(model)), state)
 
         if state.i.ndim == 0:

@@ -26,7 +26,7 @@ _FUSIBLE = frozenset(
     """.split()  # noqa: SIM905
 )
 # The hint is experimental, so it is given only to releases of JAX on which it is tested.
-_CAN_FUSE = jax.__version_info__[:2] in ((0, 10), (0, 12))
+_CAN_FUSE = jax.__version_info__[:2] in ((0, 10), (0, 11), (0, 12))
 # Larger arrays gain nothing from it, and go to library kernels that cannot be fused.
 _LARGEST_FUSED = 2**16
 

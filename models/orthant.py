@@ -22,7 +22,6 @@ Range: TypeAlias = tuple[float, float]
 
 # The standard error allowed at each node of the table of log normalisers.
 NODE_ERROR = 0.01
-_POINT_COUNTS = (4096, 65536)
 
 
 class MaternOrthant(TruncatedMultivariateNormal):
@@ -102,10 +101,9 @@ def _chebyshev_series(num_knots: int, ranges: tuple[Range, Range]) -> np.ndarray
 
 def _node(num_knots: int, nu: float, length_scale: float) -> float:
     cov = _matern_matrix(num_knots, nu, length_scale)
-    for count in _POINT_COUNTS:
-        value, error = log_box_probability(cov, np.zeros(num_knots), np.full(num_knots, np.inf), count)
-        if error <= NODE_ERROR:
-            return float(value)
+    value, error = log_box_probability(cov, np.zeros(num_knots), np.full(num_knots, np.inf), NODE_ERROR)
+    if error <= NODE_ERROR:
+        return float(value)
     raise ValueError(
         f"The prior's normaliser cannot be found to within {NODE_ERROR} at nu={nu:.3g}, "
         f"length_scale={length_scale:.3g} and {num_knots} knots. Narrow their priors, or use fewer knots."

@@ -76,3 +76,13 @@ def test_fft_draws_have_the_matern_covariance(nu, length_scale):
 
 def test_too_small_an_embedding_is_not_clipped():
     assert np.isnan(embedding.draw(jax.random.key(0), 298, 150, 1.0, 1.0)).all()
+
+
+@pytest.mark.parametrize("length_scale", [0.04, 1.0, 100.0])
+def test_the_recursions_parallel_forms_give_the_same_field(length_scale, monkeypatch, x64):
+    recursion, innovations = markov.recursion(64, length_scale), np.random.default_rng(0).normal(size=64)
+    monkeypatch.setattr(markov, "on_cpu", lambda: True)
+    field = recursion.colour(innovations)
+    monkeypatch.setattr(markov, "on_cpu", lambda: False)
+    np.testing.assert_allclose(recursion.colour(innovations), field, atol=1e-10)
+    np.testing.assert_allclose(jax.jit(recursion.whiten)(field), innovations, atol=1e-6)

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from constrained_gp import basis, covariance
-from constrained_gp.distributions import truncated_normal
+from constrained_gp import basis, covariance, mass_shift
+from constrained_gp.distributions import linear, truncated_normal
 from constrained_gp.models import composer
 
 ROOT = Path(__file__).parents[1]
 shares_fits = pytest.mark.xdist_group("default_fit")
 
 
-@pytest.mark.parametrize("module", [basis, covariance, truncated_normal, composer])
+@pytest.mark.parametrize("module", [basis, covariance, truncated_normal, linear, mass_shift, composer])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert attempted

@@ -58,7 +58,7 @@ def test_svi_fits_every_program(prior):
 def test_normaliser_table_is_accurate_between_its_nodes_at_150_knots(x64):
     for nu, length_scale in [(0.5, 0.1), (0.62, 0.17), (0.9, 0.5), (1.0, 0.1), (1.0, 1.0)]:
         cov = matern_matrix(150, nu, length_scale)
-        expected = float(log_box_probability(cov, np.zeros(150), np.full(150, np.inf), 32768)[0])
+        expected = float(log_box_probability(cov, np.zeros(150), np.full(150, np.inf), 0.002)[0])
         assert float(orthant.log_orthant_probability(150, nu, length_scale, PAPER_BOX)) == pytest.approx(
             expected, abs=0.03
         )

@@ -6,24 +6,51 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from constrained_gp.distributions import tilting
+from constrained_gp.distributions import billiards, sequential, tilting
+from constrained_gp.distributions.tilting import Plan
+from constrained_gp.hardware import full_precision, on_cpu
+from constrained_gp.precompute import is_traced
+
+
+def draw(key: Array, cov: Array, low: Array, high: Array, count: int) -> Array:
+    """Return `count` draws of N(0, cov) on the box: by rejection where that is feasible, else by chains."""
+    plan = tilting.plan(cov, low, high)
+    exact = plan.acceptance >= tilting.MIN_ACCEPTANCE
+    by_rejection, by_chains = (
+        functools.partial(method, key, cov, low, high, plan, count) for method in (_by_rejection, _by_chains)
+    )
+    if is_traced(exact):
+        return lax.cond(exact, by_rejection, by_chains)
+    return by_rejection() if exact else by_chains()
 
 
 @functools.partial(jax.jit, static_argnames="count")
-def draw(key: Array, cov: Array, low: Array, high: Array, count: int) -> Array:
-    """Return `count` independent draws of N(0, cov) on the box, by rejection from the tilted proposal."""
-    proposal = tilting.proposal(cov, low, high)
-    batch = min(max(2 * count, 16), 1024)
+def _by_rejection(key: Array, cov: Array, low: Array, high: Array, plan: Plan, count: int) -> Array:
+    proposal = tilting.proposal(cov, low, high, plan)
+    batch = min(max(2 * count, 16), max(2**17 // len(low), 512) if on_cpu() else 2**24 // len(low))
 
     def propose(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         key, draws, filled = state
         key, subkey = jax.random.split(key)
-        levels = jax.random.uniform(subkey, (len(low) + 1, batch), cov.dtype, minval=jnp.finfo(cov.dtype).eps)
-        points, log_weights = tilting.transform(proposal, levels[1:])
-        # A NaN weight counts as accepted, so that bad input ends the loop and shows in the draws.
-        accepted = ~(jnp.log(levels[0]) > log_weights - proposal.log_bound)
+        levels = sequential.uniforms(subkey, (len(low) + 1, batch))
+        points, log_weights = sequential.transform(proposal, levels[1:])
+        # A NaN weight counts as accepted, so that it ends the loop and shows in the draws.
+        accepted = ~(jnp.log(levels[0]) > log_weights - plan.log_bound)
         slots = jnp.where(accepted, filled + jnp.cumsum(accepted) - 1, count)
         return key, draws.at[slots].set(points, mode="drop"), filled + accepted.sum()
 
-    start = (key, jnp.zeros((count, len(low)), cov.dtype), jnp.array(0))
-    return lax.while_loop(lambda state: state[2] < count, propose, start)[1]
+    # Under vmap both methods run, so each must end at once when it is not the one chosen.
+    filled = jnp.where(plan.acceptance >= tilting.MIN_ACCEPTANCE, 0, count)
+    return lax.while_loop(
+        lambda state: state[2] < count, propose, (key, jnp.zeros((count, len(low))), filled)
+    )[1]
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def _by_chains(key: Array, cov: Array, low: Array, high: Array, plan: Plan, count: int) -> Array:
+    start_key, key = jax.random.split(key)
+    levels = sequential.uniforms(start_key, (len(low), billiards.NUM_CHAINS))
+    starts = sequential.transform(tilting.proposal(cov, low, high, plan), levels)[0]
+    starts = jnp.where(plan.acceptance >= tilting.MIN_ACCEPTANCE, jnp.nan, starts)
+    with jax.default_matmul_precision(full_precision()):
+        return billiards.run_chains(key, cov, low, high, starts, count)

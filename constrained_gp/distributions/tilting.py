@@ -8,79 +8,79 @@ Reference: Botev (2017), The normal law under linear restrictions: simulation an
 minimax tilting.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from constrained_gp.distributions import interval
+from constrained_gp.distributions import interval, sequential
+from constrained_gp.distributions.sequential import Proposal, standardise
+from constrained_gp.hardware import full_precision
+
+# Below this acceptance rate, rejection gives way to chains.
+MIN_ACCEPTANCE = 0.01
 
 _NEWTON_STEPS = 100
+_PILOT_DRAWS = 256
+# Below this share of effective pilot draws, weights are too uneven to do without resampling.
+_MIN_EFFICIENCY = 0.15
 
 
-class Proposal(NamedTuple):
-    """The tilted proposal for a centred normal, in the order in which coordinates are drawn."""
+class Plan(NamedTuple):
+    """How to propose. Any plan gives unbiased estimates, so no gradient need pass through it."""
 
     order: Array
-    scale: Array  # standard deviation of each coordinate given those before it
-    coupling: Array  # the Cholesky factor over `scale`, without its diagonal
-    low: Array  # the bounds over `scale`
-    high: Array
     tilt: Array
+    pull: Array  # how far truncation moves each coordinate, at the saddle point
     log_bound: Array  # no log weight exceeds this
+    acceptance: Array  # of rejection, as a pilot found it; zero if the bound failed
+    local: Array  # whether the order follows neighbours, for use with resampling
 
 
 @jax.jit
-def proposal(cov: Array, low: Array, high: Array) -> Proposal:
-    """Return the proposal for N(0, cov) on the box from `low` to `high`."""
-    order = _hardest_first(*lax.stop_gradient((cov, low, high)))
-    factor = jnp.linalg.cholesky(cov[order][:, order])
-    scale = jnp.diag(factor)
-    coupling = jnp.tril(factor / scale[:, None], -1)
-    low, high = _standardise(low[order], scale), _standardise(high[order], scale)
-    # Any tilt gives an unbiased estimate, so the gradient need not pass through it.
-    tilt, log_bound = _saddle_point(*lax.stop_gradient((coupling, low, high)))
-    return Proposal(order, scale, coupling, low, high, tilt, log_bound)
+def plan(cov: Array, low: Array, high: Array) -> Plan:
+    """Return the plan for N(0, cov) on the box from `low` to `high`."""
+    cov, low, high = lax.stop_gradient((cov, low, high))
+    levels = sequential.uniforms(jax.random.key(0), (len(low), _PILOT_DRAWS))
+
+    def attempt(state: tuple[Plan, Array, Array]) -> tuple[Plan, Array, Array]:
+        local = state[1] > 0
+        order = _greedy_order(cov, low, high, local)
+        untilted = sequential.proposal(cov, low, high, order, jnp.zeros_like(low))
+        tilt, pull, log_bound = _saddle_point(untilted.coupling, untilted.low, untilted.high)
+        log_weights = sequential.transform(untilted._replace(tilt=tilt), levels)[1]
+        rounding = 1e-3 + 100 * jnp.finfo(cov.dtype).eps * jnp.abs(log_bound)
+        holds = log_weights.max() <= log_bound + rounding
+        acceptance = jnp.where(holds, jnp.minimum(jnp.exp(log_weights - log_bound).mean(), 1), 0)
+        efficiency = 1 / jnp.sum(jax.nn.softmax(log_weights) ** 2) / _PILOT_DRAWS
+        poor = (acceptance < MIN_ACCEPTANCE) & (efficiency < _MIN_EFFICIENCY)
+        return Plan(order, tilt, pull, log_bound, acceptance, local), state[1] + 1, poor & ~local
+
+    empty = Plan(jnp.arange(len(low)), low, low, low[0], low[0], jnp.array(False))
+    with jax.default_matmul_precision(full_precision()):
+        return lax.while_loop(lambda state: state[2], attempt, (empty, jnp.array(0), jnp.array(True)))[0]
 
 
-def transform(proposal: Proposal, levels: Array) -> tuple[Array, Array]:
-    """Turn uniform `levels` (dimension, count) into draws (count, dimension) and their log weights."""
-
-    def draw_coordinate(normals: Array, row: tuple) -> tuple[Array, Any]:
-        index, coupling, low, high, tilt, level = row
-        centre = coupling @ normals + tilt
-        offset, log_mass = interval.quantile(level, low - centre, high - centre)
-        return normals.at[index].set(offset + tilt), (centre + offset, log_mass - tilt * (offset + tilt / 2))
-
-    rows: tuple = (
-        jnp.arange(len(levels)),
-        proposal.coupling,
-        proposal.low,
-        proposal.high,
-        proposal.tilt,
-        levels,
-    )
-    points, log_weights = lax.scan(draw_coordinate, jnp.zeros_like(levels), rows)[1]
-    return (proposal.scale[:, None] * points)[jnp.argsort(proposal.order)].T, log_weights.sum(0)
+def proposal(cov: Array, low: Array, high: Array, chosen: Plan) -> Proposal:
+    """Return the proposal that a plan describes."""
+    return sequential.proposal(cov, low, high, chosen.order, chosen.tilt)
 
 
-def _standardise(bound: Array, scale: Array) -> Array:
-    finite = jnp.isfinite(bound)
-    return jnp.where(finite, jnp.where(finite, bound, 0) / scale, jnp.sign(bound) * interval.FAR)
+def _greedy_order(cov: Array, low: Array, high: Array, local: Array) -> Array:
+    """Take next the coordinate of least mass, with earlier ones held at their truncated means.
 
-
-def _hardest_first(cov: Array, low: Array, high: Array) -> Array:
-    """Order coordinates greedily by least mass, with earlier ones held at their truncated means."""
+    If `local`, take the one that earlier ones say most about. A poor draw then shows at once.
+    """
     size = len(low)
 
     def choose(state: tuple, index: Array) -> tuple[tuple, Array]:
         columns, mean, variance, taken = state
         scale = jnp.sqrt(jnp.maximum(variance, jnp.finfo(cov.dtype).eps * jnp.diag(cov)))
-        lower, upper = _standardise(low - mean, scale), _standardise(high - mean, scale)
-        log_mass = jnp.nan_to_num(interval.log_mass(lower, upper))
-        pick = jnp.argmin(jnp.where(taken, jnp.inf, log_mass))
+        lower, upper = standardise(low - mean, scale), standardise(high - mean, scale)
+        ease = jnp.where(local, variance / jnp.diag(cov), jnp.nan_to_num(interval.log_mass(lower, upper)))
+        pick = jnp.argmin(jnp.where(taken, jnp.inf, ease))
         column = jnp.where(taken, 0, (cov[pick] - columns[:, pick] @ columns) / scale[pick])
         mean = mean + column * interval.moments(lower[pick], upper[pick])[0]
         return (columns.at[index].set(column), mean, variance - column**2, taken.at[pick].set(True)), pick
@@ -89,8 +89,8 @@ def _hardest_first(cov: Array, low: Array, high: Array) -> Array:
     return lax.scan(choose, start, jnp.arange(size))[1]
 
 
-def _saddle_point(coupling: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """Return the minimax tilt and the largest log weight under it.
+def _saddle_point(coupling: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
+    """Return the minimax tilt, the pull and the largest log weight.
 
     With `centre` the mean of each coordinate's proposal before truncation, and `pull` how far
     truncation moves it, the saddle point solves ``centre = (M M' - I) pull`` for M = I + coupling.
@@ -107,7 +107,8 @@ def _saddle_point(coupling: Array, low: Array, high: Array) -> tuple[Array, Arra
         pull, variance = interval.moments(low - centre, high - centre)
         error = centre - spread @ pull
         # The Jacobian is I + spread * stiffness^2; this is its inverse through a symmetric system.
-        stiffness = jnp.sqrt(jnp.clip(1 - variance, 0, 1))
+        # Vanishing stiffness is dropped, since subnormal numbers slow a factorisation tenfold.
+        stiffness = jnp.sqrt(jnp.where(variance < 1 - 1e-12, 1 - variance, 0))
         system = jnp.eye(len(low)) + stiffness[:, None] * spread * stiffness
         solved = cho_solve((jnp.linalg.cholesky(system), True), stiffness * error)
         candidates = centre - lengths[:, None] * (error - spread @ (stiffness * solved))
@@ -125,4 +126,4 @@ def _saddle_point(coupling: Array, low: Array, high: Array) -> tuple[Array, Arra
     tilt = pull @ coupling
     point = tilt + pull
     centre = coupling @ point + tilt
-    return tilt, jnp.sum(interval.log_mass(low - centre, high - centre) + tilt * (tilt / 2 - point))
+    return tilt, pull, jnp.sum(interval.log_mass(low - centre, high - centre) + tilt * (tilt / 2 - point))

@@ -1,11 +1,11 @@
 """Means and credible intervals of draws."""
 
-import numbers
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
+from constrained_gp import checks
 from constrained_gp.inference.diagnostics import ess_and_r_hat
 
 # Points are taken in groups of about this many values, so that memory does not grow with their number.
@@ -16,8 +16,7 @@ def band(
     draws_at: Callable[[np.ndarray], np.ndarray], x: np.ndarray, num_draws: int, prob: float
 ) -> pd.DataFrame:
     """Return the mean and the central interval of ``draws_at(x)``, one row for each x."""
-    if not isinstance(prob, numbers.Real) or not 0 < prob < 1:
-        raise ValueError(f"prob must lie between 0 and 1, such as 0.95, got {prob!r}.")
+    checks.check_probability("prob", prob)
     below, weight = np.divmod((0.5 + np.array([-prob, prob]) / 2) * (num_draws - 1), 1)
     below = below.astype(int)
     above = np.minimum(below + 1, num_draws - 1)
