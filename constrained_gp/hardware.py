@@ -5,7 +5,7 @@ import jax
 
 def default_device() -> jax.Device:
     """Return the device that JAX would use now."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.config.values["jax_default_device"]
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
 from numpy.polynomial import chebyshev
 from numpyro.distributions import Distribution, constraints
 
@@ -44,8 +45,8 @@ class MaternOrthant(TruncatedMultivariateNormal):
             self.log_mass = log_orthant_probability(num_knots, nu, length_scale, ranges)
         super().__init__(0.0, cov)
 
-    def log_prob(self, value: Array) -> Array:
-        return log_normal(value @ self.whitener.T, self.cholesky) - self.log_mass
+    def log_prob(self, value: ArrayLike) -> Array:
+        return log_normal(jnp.asarray(value) @ self.whitener.T, self.cholesky) - self.log_mass
 
 
 def hyperparameter_range(name: str, setting: Hyperparameter) -> Range:

@@ -47,7 +47,7 @@ def _estimate(tolerance: float, proposal: Proposal, plan: Plan) -> Estimate:
 @_estimate.defjvp
 def _estimate_jvp(tolerance: float, primals: tuple, tangents: tuple) -> tuple[Estimate, Estimate]:
     # The number of rounds is not known ahead, so each round's gradient is taken as it runs.
-    estimate, gradient = _pool(tolerance, *primals, differentiate=True)
+    estimate, gradient = _pool(tolerance, primals[0], primals[1], differentiate=True)
     change = sum(jnp.vdot(part, getattr(tangents[0], name)) for name, part in gradient.items())
     return estimate, Estimate(jnp.asarray(change), jnp.zeros_like(estimate.error))
 

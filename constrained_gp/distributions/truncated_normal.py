@@ -64,7 +64,11 @@ class TruncatedMultivariateNormal(Distribution):
         if not count * math.prod(self.batch_shape):
             return jnp.zeros(self.shape(sample_shape))
         keys = jax.random.split(key, self.batch_shape) if self.batch_shape else key
-        draws = self._each(lambda *box, key: sampling.draw(key, *box, count), stop_gradient=True, key=keys)
+        draws = self._each(
+            lambda cov, low, high, key: sampling.draw(key, cov, low, high, count),
+            stop_gradient=True,
+            key=keys,
+        )
         if not is_traced(draws) and jnp.isnan(draws).any():
             raise ValueError(
                 f"Rejection is too slow here, and chains bounce over {billiards.MAX_BOUNCES} times for each "
