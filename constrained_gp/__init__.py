@@ -1,19 +1,39 @@
 """Bayesian curves with a known shape, on JAX and NumPyro."""
 
-from constrained_gp import basis, covariance, distributions, inference, mass_shift, models
-from constrained_gp.fitting.curve import ShapeWarning, fit
+from constrained_gp import basis, covariance, design_checks, distributions, inference, mass_shift, models
+from constrained_gp.fitting.additive import fit_formula
+from constrained_gp.fitting.complaints import ShapeWarning
+from constrained_gp.fitting.curve import fit
+from constrained_gp.fitting.many import fit_many
 from constrained_gp.fitting.sampling import ConvergenceWarning
+from constrained_gp.fitting.sparse import fit_sparse
+from constrained_gp.results.curve import Curve
 from constrained_gp.results.curve_fit import CurveFit
+from constrained_gp.results.formula_fit import FormulaFit
+from constrained_gp.results.many_fit import ManyFit
+from constrained_gp.results.quantity import Quantity
+from constrained_gp.results.sparse_fit import SparseFit
+from constrained_gp.results.storage import load
 
 __all__ = [
     "ConvergenceWarning",
+    "Curve",
     "CurveFit",
+    "FormulaFit",
+    "ManyFit",
+    "Quantity",
     "ShapeWarning",
+    "SparseFit",
     "basis",
     "covariance",
+    "design_checks",
     "distributions",
     "fit",
+    "fit_formula",
+    "fit_many",
+    "fit_sparse",
     "inference",
+    "load",
     "mass_shift",
     "models",
 ]

@@ -47,6 +47,16 @@ def check_finite(name: str, values: np.ndarray) -> None:
         )
 
 
+def check_all(holds: np.ndarray, values: np.ndarray, rule: str) -> None:
+    """Refuse values that break a rule, and show the first."""
+    if not holds.all():
+        first = holds.argmin()
+        raise ValueError(
+            f"{rule}. {(~holds).sum()} of {holds.size} rows break that, "
+            f"first {values[first]:.15g} at position {first}."
+        )
+
+
 def check_domain(domain: Any) -> tuple[float, float]:
     """Return the two ends of a domain."""
     ends = np.asarray(domain)

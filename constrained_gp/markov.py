@@ -10,10 +10,12 @@ import math
 from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from constrained_gp.hardware import on_cpu
+from constrained_gp.spline import AnyArray
 
 Pair: TypeAlias = tuple[Array, Array]
 
@@ -74,14 +76,30 @@ class Recursion(NamedTuple):
         return (decay + cross) * value + cross * slope, (decay - cross) * slope - cross * value
 
 
+class Prefixed(NamedTuple):
+    """One independent normal, and then a field."""
+
+    scale: float
+    rest: Recursion
+
+    @property
+    def spread(self) -> Array:
+        return jnp.append(self.scale, self.rest.spread)
+
+    def colour(self, innovations: Array) -> Array:
+        return jnp.append(self.scale * innovations[0], self.rest.colour(innovations[1:]))
+
+    def cholesky(self) -> Array:
+        return jnp.pad(self.rest.cholesky(), (1, 0)).at[0, 0].set(self.scale)
+
+    def whiten(self, field: Array) -> Array:
+        return jnp.append(field[0] / self.scale, self.rest.whiten(field[1:]))
+
+
 def recursion(num_knots: int, length_scale: ArrayLike) -> Recursion:
     """Return the recursion for `num_knots` knots on [0, 1]."""
     step = math.sqrt(3) / (num_knots - 1) / jnp.asarray(length_scale, dtype=float)
-    decay = jnp.exp(-step)
-    to_value, to_slope = decay * step, decay * (1 - step)  # what a slope does over one step
-    value_noise = _gamma3_cdf(2 * step)
-    shared_noise = 2 * to_value**2
-    slope_noise = value_noise + 4 * step * decay**2
+    to_value, to_slope, value_noise, shared_noise, slope_noise = _transition(step)
 
     # The slope's variance p starts at 1 and follows p <- (a p + b) / (c p + value_noise), which
     # has a closed form about its fixed point.
@@ -100,10 +118,46 @@ def recursion(num_knots: int, length_scale: ArrayLike) -> Recursion:
     return Recursion(step, jnp.pad(spread, (1, 0), constant_values=1), jnp.pad(gain, (1, 0)))
 
 
-def _gamma3_cdf(x: Array) -> Array:
+def run_on(
+    value: np.ndarray,
+    slope: np.ndarray,
+    steps: np.ndarray,
+    length_scale: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Draw the field after each of some uneven steps, along a new last axis, from its value and slope."""
+    rate, values = math.sqrt(3) / length_scale, []
+    slope = slope / rate
+    for step in steps:
+        to_value, to_slope, value_noise, shared_noise, slope_noise = _transition(step * rate)
+        first, second = rng.standard_normal((2, *value.shape))
+        shared = shared_noise / np.sqrt(value_noise)
+        value, slope = (
+            (to_slope + 2 * to_value) * value + to_value * slope + np.sqrt(value_noise) * first,
+            to_slope * slope - to_value * value + shared * first + np.sqrt(slope_noise - shared**2) * second,
+        )
+        values.append(value)
+    return np.stack(values, -1)
+
+
+def _transition(step: AnyArray) -> tuple[AnyArray, ...]:
+    """What a slope does to the value and to itself over one step, and the covariance of what is new."""
+    decay = step.__array_namespace__().exp(-step)
+    value_noise = _gamma3_cdf(2 * step)
+    return (
+        decay * step,
+        decay * (1 - step),
+        value_noise,
+        2 * (decay * step) ** 2,
+        value_noise + 4 * step * decay**2,
+    )
+
+
+def _gamma3_cdf(x: AnyArray) -> AnyArray:
     """``1 - exp(-x) (1 + x + x^2 / 2)``, without its cancellation at small x."""
-    small = jnp.minimum(x, 0.5)
-    series = jnp.ones_like(x)
+    xp = x.__array_namespace__()
+    small = xp.minimum(x, 0.5)
+    series = xp.ones_like(x)
     for order in range(15, 3, -1):
         series = 1 + series * small / order
-    return jnp.where(x < 0.5, jnp.exp(-x) * small**3 / 6 * series, 1 - jnp.exp(-x) * (1 + x + x**2 / 2))
+    return xp.where(x < 0.5, xp.exp(-x) * small**3 / 6 * series, 1 - xp.exp(-x) * (1 + x + x**2 / 2))

@@ -26,9 +26,14 @@ class Design(NamedTuple):
 
 def knot_areas(num_knots: int) -> np.ndarray:
     """Area under each hat function on [0, 1]: a slope times its area is a step between control points."""
-    areas = np.full(num_knots, 1 / (num_knots - 1))
-    areas[[0, -1]] /= 2
-    return areas
+    return knot_areas_at(np.linspace(0, 1, num_knots))
+
+
+def knot_areas_at(knots: AnyArray) -> AnyArray:
+    """The same for any knots."""
+    xp = knots.__array_namespace__()
+    widths = xp.pad(xp.diff(knots), 1)
+    return (widths[1:] + widths[:-1]) / 2
 
 
 def locate(x: AnyArray, knots: AnyArray, derivative: int = 0) -> Design:
@@ -64,9 +69,13 @@ def evaluate(control_points: AnyArray, design: Design, derivative: int = 0) -> A
     return change if derivative else middle + change
 
 
+def basis_values(design: Design) -> tuple[AnyArray, AnyArray, AnyArray]:
+    """Return the weights of the control points `cell`, `cell + 1` and `cell + 2`."""
+    return -design.before, 1 + design.before - design.after, design.after
+
+
 def design_matrix(design: Design, num_knots: int) -> AnyArray:
     """Return the matrix that takes control points to the curve."""
     xp = design.cell.__array_namespace__()
     offset = xp.arange(num_knots + 1) - design.cell[..., None]
-    before, after = design.before[..., None], design.after[..., None]
-    return (offset == 1) * (1 + before - after) - (offset == 0) * before + (offset == 2) * after
+    return sum((offset == at) * weight[..., None] for at, weight in enumerate(basis_values(design)))

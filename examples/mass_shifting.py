@@ -35,7 +35,7 @@ def marginals() -> None:
                 densities[size, width] = mass_shift.marginal_density(cov, grid)
                 print(f"N = {size}, K = {width}: {mass_shift.report(cov)}", flush=True)
             ax.plot(grid, densities[size, width], color=colour, label=f"N = {size}, K = {width}")
-        ax.set(title=title, xlabel=r"$\theta_1$", ylim=(0, 0.65))
+        ax.set(title=title, xlabel=r"$\theta_1$", ylim=(0, 0.75))
         ax.legend(frameon=False)
     axes[0].set_ylabel("marginal density")
     figure.savefig(OUTPUT / "figure_4.png")

@@ -4,18 +4,21 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from constrained_gp.inference import warmup
 from constrained_gp.inference.blocks.base import Block, Tuning
+from constrained_gp.inference.chart import Chart
 from constrained_gp.inference.moves.ellipse import window_ellipses
 from constrained_gp.inference.moves.hamiltonian import adapt_step_size, hamiltonian
+from constrained_gp.inference.moves.metropolis import adapt_spread
 from constrained_gp.inference.program import Position
 from constrained_gp.inference.staging import hoist
 from constrained_gp.inference.target import Shear, Target
 
 _OTHER_ELLIPSES = 4
+# A thorough chain may take this many times the steps.
+_LONGER = 8
 
 
 class Adaptation(NamedTuple):
@@ -50,11 +53,11 @@ def first_state(key: Array, target: Target, position: Position, num_warmup: int)
     return ChainState(jnp.array(0, int), position, jnp.zeros(()), adaptation, key)
 
 
-def step(target: Target, state: ChainState) -> ChainState:
-    """Take each curve's own moves, and then joint moves of everything but the hyperparameters."""
+def step(target: Target, state: ChainState, thorough: bool) -> ChainState:
+    """Take each curve's own moves, and then joint moves of everything."""
     adaptation = _relearn(target, state)
     rate = warmup.adaptation_rate(state.i, adaptation.num_warmup)
-    next_key, *keys = jax.random.split(state.rng_key, 4 + len(target.blocks))
+    next_key, *keys = jax.random.split(state.rng_key, 5 + len(target.blocks))
     curves, others = target.split(adaptation.shear, state.z)
 
     others = _slice_others(keys.pop(), target, adaptation.shear, curves, others)
@@ -66,32 +69,35 @@ def step(target: Target, state: ChainState) -> ChainState:
             keys.pop(), conditional, curves[index], tunings[index], rate
         )
         frames.append(frame)
-    parts = [block.whiten(*pair) for block, *pair in zip(target.blocks, frames, curves, strict=True)]
-    point = jnp.concatenate([*parts, others])
-
-    def locate(point: Array) -> tuple[Position, Array]:
-        *own, others = jnp.split(point, np.cumsum([len(part) for part in parts], dtype=int))
-        coloured = [block.colour(*pair) for block, *pair in zip(target.blocks, frames, own, strict=True)]
-        moved = [sites | new for sites, (new, _) in zip(curves, coloured, strict=True)]
-        return target.join(adaptation.shear, moved, others), sum(
-            (pair[1] for pair in coloured), jnp.zeros(())
-        )
-
-    def excess(point: Array) -> Array:
-        position, log_jacobian = locate(point)
-        return target.program.log_density(position) + log_jacobian + point @ point / 2
-
+    chart, point = Chart.around(target, adaptation.shear, curves, frames, others)
     effort = max((block.effort for block in target.blocks), default=Block.effort)
-    hoisted = hoist(excess, point)
-    point, value, accepted = hamiltonian(
-        keys.pop(), hoisted, point, adaptation.step_size, effort.duration, effort.max_steps
+    excess = hoist(chart.excess, point)
+    point = window_ellipses(keys.pop(), excess, point, None, effort.ellipses)[0]
+
+    crossing = [index for index, block in enumerate(target.blocks) if thorough and block.hyperparameters]
+    turns = {index: state.i % len(crossing) == turn for turn, index in enumerate(crossing)}
+    shifted, normals = chart.shifted(keys.pop(), tunings, others, turns)
+    steps = jnp.clip(
+        jnp.ceil(effort.duration / adaptation.step_size), 1, effort.max_steps * (_LONGER if thorough else 1)
+    ).astype(int)
+    point, probabilities, verdicts = hamiltonian(
+        keys.pop(),
+        excess,
+        point,
+        adaptation.step_size,
+        steps,
+        hoist(shifted.excess, point) if turns else None,
     )
-    point = window_ellipses(keys.pop(), hoisted, point, value, effort.ellipses)[0]
-    position = locate(point)[0]
-    adaptation = adaptation._replace(
-        step_size=adapt_step_size(adaptation.step_size, accepted, rate), tunings=tunings
-    )
-    return ChainState(state.i + 1, position, accepted, adaptation, next_key)
+    position = shifted.or_else(verdicts[-1], chart).locate(point)[0]
+
+    for index, is_turn in turns.items():
+        spread = adapt_spread(
+            tunings[index].crossing_spread, normals[index], probabilities[-1], is_turn * rate
+        )
+        tunings[index] = tunings[index]._replace(crossing_spread=spread)
+    step_size = adapt_step_size(adaptation.step_size, probabilities[0], rate)
+    adaptation = adaptation._replace(step_size=step_size, tunings=tunings)
+    return ChainState(state.i + 1, position, probabilities[0], adaptation, next_key)
 
 
 def _slice_others(key: Array, target: Target, shear: Shear, curves: list[Position], others: Array) -> Array:

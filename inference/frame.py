@@ -7,6 +7,12 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 
+def factorise(precision: Array) -> Array:
+    """Return the Cholesky factor of a matrix that rounding may have tipped just past singular."""
+    raised = precision * (1 + 32 * jnp.finfo(precision.dtype).eps * jnp.eye(len(precision)))
+    return lax.linalg.cholesky(raised, symmetrize_input=False)
+
+
 class Quadratic(NamedTuple):
     """The log likelihood near `centre`: ``gradient @ d - d @ curvature @ d / 2`` at ``centre + d``."""
 
@@ -25,9 +31,7 @@ class Frame(NamedTuple):
     @staticmethod
     def from_precision(precision: Array, linear: Array) -> "Frame":
         """Return the frame of ``exp(linear @ x - x @ precision @ x / 2)``."""
-        # Rounding can tip a barely positive matrix over.
-        precision = precision * (1 + 32 * jnp.finfo(precision.dtype).eps * jnp.eye(len(linear)))
-        cholesky = lax.linalg.cholesky(precision, symmetrize_input=False)
+        cholesky = factorise(precision)
         return Frame(cholesky, solve_triangular(cholesky, linear, lower=True))
 
     def inverted(self) -> "Frame":

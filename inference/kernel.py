@@ -14,8 +14,9 @@ from numpyro.util import is_prng_key
 from constrained_gp.hardware import full_precision
 from constrained_gp.inference import chain
 from constrained_gp.inference.blocks import blocks_for
+from constrained_gp.inference.blocks.base import Block
 from constrained_gp.inference.chain import Adaptation, ChainState
-from constrained_gp.inference.program import Layout, Position, Program, survey
+from constrained_gp.inference.program import Layout, Position, Program, site_values, survey
 from constrained_gp.inference.start import scattered_start
 from constrained_gp.inference.target import Target
 from constrained_gp.precompute import is_traced
@@ -32,6 +33,8 @@ class EllipticalSlice(MCMCKernel):
         model: A program from `constrained_gp.models`, or your own that calls `models.curve`.
         relaxation: Leave it out for the exact posterior. A number `eta` gives the approximate scheme
             of the mass-shifting paper, with ``sigmoid(eta * theta)`` in place of the orthant.
+        thorough: For very precise data, or few rows. Trajectories may be longer, and a second one
+            carries the hyperparameters along. An iteration costs up to five times as much.
 
     Example::
 
@@ -42,11 +45,13 @@ class EllipticalSlice(MCMCKernel):
     sample_field = "z"
     default_fields = ("z",)
 
-    def __init__(self, model: Callable[..., Any], *, relaxation: float | None = None) -> None:
+    def __init__(
+        self, model: Callable[..., Any], *, relaxation: float | None = None, thorough: bool = False
+    ) -> None:
         if relaxation is not None and not 0 < relaxation < math.inf:
             raise ValueError(f"relaxation must be a positive, finite number, got {relaxation!r}.")
         self.model = model
-        self._relaxation = relaxation
+        self._relaxation, self._thorough = relaxation, thorough
         self._last_run: tuple[Any, Any, Callable[..., Any]] | None = None
 
     def init(
@@ -79,7 +84,7 @@ class EllipticalSlice(MCMCKernel):
 
         def step(state: ChainState) -> ChainState:
             with jax.default_matmul_precision(full_precision()):
-                return chain.step(self._target(model, survey(model)), state)
+                return chain.step(self._target(model, survey(model)), state, self._thorough)
 
         if state.i.ndim == 0:
             return step(state)
@@ -91,7 +96,7 @@ class EllipticalSlice(MCMCKernel):
     def postprocess_fn(self, model_args: tuple, model_kwargs: dict) -> Callable[[Position], dict[str, Array]]:
         """Return the function from a state's `z` to the values of all sites."""
         model = self._bind(model_args, model_kwargs)
-        return self._target(model, survey(model)).program.sites
+        return functools.partial(site_values, model, _direct(blocks_for(survey(model), self._relaxation)))
 
     def get_diagnostics_str(self, state: ChainState) -> str:
         return f"step size {state.adapt_state.step_size:.2e}"
@@ -104,21 +109,26 @@ class EllipticalSlice(MCMCKernel):
 
     def _target(self, model: Callable[[], Any], layout: Layout) -> Target:
         blocks = blocks_for(layout, self._relaxation)
-        direct = [block.prefix + role for block in blocks for role in block.direct]
-        return Target(Program(model, layout, direct), layout, blocks)
+        return Target(Program(model, layout, _direct(blocks)), layout, blocks)
 
     def _start(
         self, model: Callable[[], Any], num_warmup: int, key: Array, given: Position | None
     ) -> tuple[ChainState, Array]:
         layout = survey(model)
         start_key, key = jax.random.split(key)
-        unconstrained, target = Program(model, layout), self._target(model, layout)
+        target = self._target(model, layout)
+        unconstrained = Program(model, layout) if target.program.direct else target.program
         if given is None:
             position, found = scattered_start(start_key, unconstrained)
         elif given.keys() != layout.shapes.keys():
             raise ValueError(f"init_params must give the sites {sorted(layout.shapes)}, got {sorted(given)}.")
         else:
             position, found = given, jnp.isfinite(unconstrained.log_density(given))
-        values = unconstrained.sites(position)
-        position = position | {name: values[name] for name in target.program.direct}
+        if target.program.direct:
+            values = site_values(model, (), position)
+            position = position | {name: values[name] for name in target.program.direct}
         return chain.first_state(key, target, position, num_warmup), found
+
+
+def _direct(blocks: tuple[Block, ...]) -> list[str]:
+    return [block.prefix + role for block in blocks for role in block.direct]

@@ -100,26 +100,33 @@ class Program:
 
     def log_density_given(self, position: Position, coefs: dict[str, Array]) -> Array:
         """The log density with curves' coefficients substituted: as a function of those, the likelihood."""
-        return self._run(position, {prefix + "coef": coef for prefix, coef in coefs.items()})[0]
-
-    def sites(self, position: Position) -> dict[str, Array]:
-        """Return the values of all latent and deterministic sites."""
-        return {
-            name: site["value"]
-            for name, site in self._run(position, {})[1].items()
-            if name in position or site["type"] == "deterministic"
-        }
+        return _run(
+            self.model, self.direct, position, {prefix + "coef": coef for prefix, coef in coefs.items()}
+        )[0]
 
     def _density_and_fields(self, position: Position) -> tuple[Array, dict[str, Any]]:
-        log_density, trace = self._run(position, {})
+        log_density, trace = _run(self.model, self.direct, position, {})
         tags = {
             curve.prefix: trace[curve.prefix + min(curve.roles)]["infer"][TAG]
             for curve in self._layout.curves
         }
         return log_density, {prefix: tag.published[-1] for prefix, tag in tags.items()}
 
-    def _run(self, position: Position, overrides: dict[str, Array]) -> tuple[Array, dict[str, Any]]:
-        values = overrides | {name: position[name] for name in self.direct}
-        free = {name: value for name, value in position.items() if name not in values}
-        tracer = handlers.trace(handlers.substitute(self.model, values))
-        return -potential_energy(tracer, (), {}, free), tracer.trace
+
+def site_values(model: Callable[[], Any], direct: Collection[str], position: Position) -> dict[str, Array]:
+    """Return the values of all latent and deterministic sites."""
+    trace = _run(model, direct, position, {})[1]
+    return {
+        name: site["value"]
+        for name, site in trace.items()
+        if name in position or site["type"] == "deterministic"
+    }
+
+
+def _run(
+    model: Callable[[], Any], direct: Collection[str], position: Position, overrides: dict[str, Array]
+) -> tuple[Array, dict[str, Any]]:
+    values = overrides | {name: position[name] for name in direct}
+    free = {name: value for name, value in position.items() if name not in values}
+    tracer = handlers.trace(handlers.substitute(model, values))
+    return -potential_energy(tracer, (), {}, free), tracer.trace

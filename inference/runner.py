@@ -1,135 +1,194 @@
-"""Runs chains of any NumPyro kernel in chunks, with code that is compiled once and kept."""
+"""Runs chains in float64, a chunk at a time, on one data set or on several of one signature."""
 
 import functools
-import os
+import math
 import threading
-from collections.abc import Callable, Iterable
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax import Array, lax
-from numpyro.infer import NUTS
-from numpyro.infer.mcmc import MCMCKernel
+from jax.sharding import Mesh
 from threadpoolctl import ThreadpoolController
 
-from constrained_gp.inference.kernel import EllipticalSlice
-from constrained_gp.inference.program import Program, survey
-from constrained_gp.inference.start import scattered_start
+from constrained_gp import hardware
+from constrained_gp.inference import compiling
+from constrained_gp.inference.samplers import CHUNK, Buildable, Clock
 
-SAMPLERS = ("elliptical", "nuts")
-# Iterations between progress updates, and between chances to stop.
-CHUNK = 100
+Sites: TypeAlias = dict[str, np.ndarray]
 
-# NumPyro's handlers are global, so only one thread may trace at a time.
-_TRACING = threading.Lock()
-
-
-class Sampler(NamedTuple):
-    """Pure functions of a program's data."""
-
-    init: Callable[[Array, Any], Any]  # (seed, data) -> state
-    advance: Callable[[Any, Any, Any], tuple[Any, dict[str, Array]]]  # (state, count, data) -> state, draws
+# A GPU takes about as long for a step of one chain as of thousands. It wins from this many for each core.
+_CHAINS_WORTH_A_GPU = 12
+_CHUNK_SECONDS = 0.3
 
 
-def sampler_for(model: Callable[[Any], None], method: str, num_warmup: int) -> Sampler:
-    """Return the sampler of a program that takes one pytree. `advance` takes up to `CHUNK` iterations."""
-    kernel: MCMCKernel = NUTS(model) if method == "nuts" else EllipticalSlice(model)
-
-    def init(seed: Array, data: Any) -> Any:
-        key, start = jax.random.wrap_key_data(seed, impl="threefry2x32"), None
-        if method == "nuts":
-            bound = functools.partial(model, data)
-            start = scattered_start(jax.random.fold_in(key, 1), Program(bound, survey(bound)))[0]
-        return kernel.init(key, num_warmup, start, (data,), {})
-
-    def advance(state: Any, count: Array, data: Any) -> tuple[Any, dict[str, Array]]:
-        def record(state: Any) -> tuple[Any, dict[str, Array]]:
-            return state.z, {"diverging": state.diverging} if method == "nuts" else {}
-
-        def step(index: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-            state = kernel.sample(carry[0], (data,), {})
-            store = functools.partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
-            return state, jax.tree.map(store, carry[1], record(state))
-
-        empty = jax.tree.map(lambda value: lax.broadcast(value, (CHUNK,)), record(state))
-        state, (positions, extras) = lax.fori_loop(0, count, step, (state, empty))
-        return state, jax.vmap(kernel.postprocess_fn((data,), {}))(positions) | extras
-
-    return Sampler(init, advance)
+def accelerators(devices: Sequence[jax.Device] | None, num_chains: int) -> Sequence[jax.Device] | None:
+    """Return the devices to shard chains over, or None to run them in threads on the CPU."""
+    if devices is not None or hardware.on_cpu():
+        return devices
+    if jax.config.values["jax_default_device"] is not None:
+        return [hardware.default_device()]
+    return jax.local_devices() if num_chains >= _CHAINS_WORTH_A_GPU * hardware.num_cores() else None
 
 
-@functools.lru_cache(maxsize=32)
-def _compiled(
-    model: Callable[[Any], None], method: str, num_warmup: int, tree: Any, leaves: tuple, device: Any
-) -> Sampler:
-    sampler, data = sampler_for(model, method, num_warmup), jax.tree.unflatten(tree, leaves)
-    with _TRACING, jax.default_device(device), ThreadPoolExecutor(1) as pool:
-        init = jax.jit(sampler.init).lower(np.zeros(2, np.uint32), data)
-        compiling = pool.submit(_in_x64(init.compile))
-        advance = jax.jit(sampler.advance).lower(init.out_info, np.int32(0), data).compile()
-        return Sampler(compiling.result(), advance)
+def start_chains(
+    method: Buildable,
+    groups: list[Any],
+    seeds: np.ndarray,
+    num_warmup: int,
+    devices: Sequence[jax.Device] | None = None,
+) -> "Chains":
+    """Return one chain for each seed on each group's data."""
+    devices = accelerators(devices, len(groups) * len(seeds))
+    return (
+        Threads(method, groups, seeds, num_warmup)
+        if devices is None
+        else Shards(method, groups, seeds, num_warmup, devices)
+    )
 
 
-def _in_x64(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The precision setting belongs to a thread, so each worker sets its own."""
+class Chains(ABC):
+    def __init__(self, groups: list[Any], seeds: np.ndarray, num_warmup: int) -> None:
+        self._groups, self._seeds, self._num_warmup, self._done = groups, seeds, num_warmup, 0
 
-    def run(*args: Any) -> Any:
+    def run(
+        self,
+        keep: int,
+        progress: Callable[[int], Any],
+        wanted: Sequence[int],
+        easier: Sequence[list[Any]] = (),
+    ) -> list[Sites]:
+        """Return `keep` more draws (chain, draw, ...) for the `wanted` groups. The others are given up.
+
+        The first call warms up. Each `CHUNK` of that sees the next of the `easier` groups, while they last.
+        """
+        end = max(self._done, self._num_warmup) + keep
+        draws = self._run(end, progress, wanted, easier)
+        self._done = end
+        return draws
+
+    @abstractmethod
+    def _run(
+        self, end: int, progress: Callable[[int], Any], wanted: Sequence[int], easier: Sequence[list[Any]]
+    ) -> list[Sites]: ...
+
+    def _chunks(self, end: int, timed: bool) -> Iterator[tuple[Clock, np.int64]]:
+        """Cut the iterations into calls. If `timed`, each is brief, for Ctrl-C; the draws are the same."""
+        done, length = self._done, 2 if timed else CHUNK
+        while done < end:
+            count = min(
+                length, CHUNK - done % CHUNK, (self._num_warmup if done < self._num_warmup else end) - done
+            )
+            began = time.perf_counter()
+            yield Clock(np.int64(done), np.int64(self._num_warmup)), np.int64(count)
+            done += count
+            if timed:
+                length = min(math.ceil(count * _CHUNK_SECONDS / (time.perf_counter() - began + 1e-9)), CHUNK)
+
+
+class Threads(Chains):
+    """Each chain runs alone, on the next free core."""
+
+    def __init__(self, method: Buildable, groups: list[Any], seeds: np.ndarray, num_warmup: int) -> None:
+        self._device = hardware.default_device() if hardware.on_cpu() else jax.local_devices(backend="cpu")[0]
+        self._sampler = compiling.for_one_chain(method, compiling.signature(groups[0]), self._device)
+        self._states: dict[tuple[int, int], Any] = {}
         with jax.enable_x64(True):
-            return function(*args)
+            super().__init__(jax.device_put(groups, self._device), seeds, num_warmup)
 
-    return run
-
-
-class Chains:
-    """Chains that run on all cores in float64, and can be sampled on."""
-
-    def __init__(
-        self, model: Callable[[Any], None], data: Any, method: str, num_warmup: int, seeds: np.ndarray
-    ) -> None:
-        with jax.enable_x64(True):
-            self._data = jax.device_put(data)
-            leaves, tree = jax.tree.flatten(self._data)
-            shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-            self._sampler = _compiled(model, method, num_warmup, tree, shapes, leaves[0].device)
-        self._seeds = seeds
-        self._states: list[Any] = [None] * len(seeds)
-
-    def run(self, discard: int, keep: int, progress: Callable[[int], Any]) -> dict[str, np.ndarray]:
-        """Advance every chain, and return the kept draws of each site as (chain, draw, ...)."""
+    def _run(
+        self, end: int, progress: Callable[[int], Any], wanted: Sequence[int], easier: Sequence[list[Any]]
+    ) -> list[Sites]:
         stop = threading.Event()
 
-        def run_chain(index: int) -> dict[str, np.ndarray]:
-            state, chunks = self._states[index], []
-            if state is None:
-                state = self._sampler.init(self._seeds[index], self._data)
-            for first in (*range(-discard, 0, CHUNK), *range(0, keep, CHUNK)):
+        def run_chain(group: int, chain: int) -> Sites:
+            state, chunks = self._states.get((group, chain)), []
+            for clock, count in self._chunks(end, timed=True):
                 if stop.is_set():
                     return {}
-                count = min(CHUNK, (0 if first < 0 else keep) - first)
-                state, draws = jax.block_until_ready(
-                    self._sampler.advance(state, np.int32(count), self._data)
-                )
-                if first >= 0:
+                stage = clock.done // CHUNK
+                data = (easier[stage] if stage < len(easier) else self._groups)[group]
+                state = self._sampler.start(self._seeds[chain], data) if state is None else state
+                state, draws = jax.block_until_ready(self._sampler.advance(state, clock, count, data))
+                if clock.done >= clock.num_warmup:
                     chunks.append({name: np.asarray(values)[:count] for name, values in draws.items()})
-                progress(count)
-            self._states[index] = state
+                progress(int(count))
+            self._states[group, chain] = state
             return combine(np.concatenate, chunks)
 
-        # The matrices are small, so threads inside BLAS would only fight the chains for cores.
-        with _thread_pools().limit(limits=1), ThreadPoolExecutor(os.cpu_count()) as pool:
+        with single_threaded(), ThreadPoolExecutor(hardware.num_cores()) as pool:
             try:
-                return combine(np.stack, list(pool.map(_in_x64(run_chain), range(len(self._states)))))
+                chains = range(len(self._seeds))
+                jobs = [
+                    [pool.submit(compiling.in_x64(run_chain), group, chain) for chain in chains]
+                    for group in wanted
+                ]
+                return [combine(np.stack, [job.result() for job in jobs.pop(0)]) for _ in wanted]
             finally:
                 stop.set()
 
 
-def combine(
-    join: Callable[[list[np.ndarray]], np.ndarray], parts: Iterable[dict[str, np.ndarray]]
-) -> dict[str, np.ndarray]:
-    """Join each site's arrays."""
+class Shards(Chains):
+    """All chains step together, split evenly over devices, which may belong to several processes."""
+
+    def __init__(
+        self,
+        method: Buildable,
+        groups: list[Any],
+        seeds: np.ndarray,
+        num_warmup: int,
+        devices: Sequence[jax.Device],
+    ) -> None:
+        super().__init__(groups, seeds, num_warmup)
+        # Spare groups and lanes repeat real ones, so that few shapes are compiled.
+        self._capacity = 2 ** math.ceil(math.log2(len(groups)))
+        lanes = np.arange(len(devices) * math.ceil(self._capacity * len(seeds) / len(devices)))
+        self._lane_groups, self._lane_seeds = lanes // len(seeds) % self._capacity, seeds[lanes % len(seeds)]
+        self._mesh, self._state = Mesh(np.array(devices), ("lane",)), None
+        self._sampler = compiling.for_lanes(
+            method, compiling.signature(self._stack(groups)), len(lanes), self._mesh
+        )
+
+    def _stack(self, groups: list[Any]) -> Any:
+        return self._lane_groups, combine(
+            np.stack, [groups[index % len(groups)] for index in range(self._capacity)]
+        )
+
+    def _run(
+        self, end: int, progress: Callable[[int], Any], wanted: Sequence[int], easier: Sequence[list[Any]]
+    ) -> list[Sites]:
+        chunks, num_chains = [], len(self._seeds)
+        lanes = np.add.outer(np.multiply(wanted, num_chains), np.arange(num_chains))
+        stages = [self._stack(groups) for groups in (*easier, self._groups)]
+        with jax.enable_x64(True), single_threaded():
+            if self._state is None:
+                self._state = self._sampler.start(self._lane_seeds, stages[0])
+            # Processes must make the same calls, so they cannot each go by their own timing.
+            for clock, count in self._chunks(end, timed=not self._mesh.is_multi_process):
+                data = stages[min(clock.done // CHUNK, len(easier))]
+                self._state, draws = jax.block_until_ready(
+                    self._sampler.advance(self._state, clock, count, data)
+                )
+                if clock.done >= clock.num_warmup:
+                    chunks.append({name: np.asarray(values)[lanes, :count] for name, values in draws.items()})
+                progress(int(count) * lanes.size)
+        return [
+            {name: np.concatenate([chunk[name][place] for chunk in chunks], 1) for name in chunks[0]}
+            for place in range(len(wanted))
+        ]
+
+
+def combine(join: Callable[[list[np.ndarray]], np.ndarray], parts: Iterable[Any]) -> Any:
+    """Join the matching arrays of several pytrees."""
     return jax.tree.map(lambda *arrays: join(list(arrays)), *parts)
+
+
+def single_threaded() -> Any:
+    """A context for small matrices, where threads inside BLAS would only fight for cores."""
+    return _thread_pools().limit(limits=1)
 
 
 @functools.cache

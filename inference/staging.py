@@ -29,6 +29,8 @@ _FUSIBLE = frozenset(
 _CAN_FUSE = jax.__version_info__[:2] in ((0, 10), (0, 11), (0, 12))
 # Larger arrays gain nothing from it, and go to library kernels that cannot be fused.
 _LARGEST_FUSED = 2**16
+# So do sums of this many terms or more.
+_LIBRARY_SUM = 2**12
 
 
 def hoist(function: Callable[..., Result], *examples: Any) -> Callable[..., Result]:
@@ -105,6 +107,10 @@ def _is_fusible(equation: core.JaxprEqn) -> bool:
         (contracted, _), (batch, _) = equation.params["dimension_numbers"]
         if batch or len(contracted) > 1 or sum(array.ndim for array in arrays) > 3:
             return False
+        if max(length for array in arrays for length in array.shape) >= _LIBRARY_SUM:
+            return False
+    if equation.primitive.name.startswith("reduce") and arrays[0].size >= _LIBRARY_SUM:
+        return False
     return equation.primitive.name in _FUSIBLE and all(array.size <= _LARGEST_FUSED for array in arrays)
 
 

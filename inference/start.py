@@ -26,7 +26,7 @@ def scattered_start(key: Array, program: Program) -> tuple[Position, Array]:
     sites = latent_sites(program.model)
     flat, unravel = ravel_pytree({name: unconstrained(site) for name, site in sites.items()})
     tagged = {name for name, site in sites.items() if TAG in site["infer"]}
-    held = {name for name in tagged if jnp.ndim(sites[name]["value"]) == 0}
+    held = {name for name in tagged if jnp.ndim(sites[name]["value"]) == 0 and sites[name]["infer"][TAG].held}
     # Noise in a field would make it rough, and slow the climb.
     reach = ravel_pytree(
         {name: jnp.full(value.shape, name not in tagged - held) for name, value in unravel(flat).items()}

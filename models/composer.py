@@ -1,14 +1,20 @@
-"""Puts a prior and a shape together as a curve."""
+"""Puts a prior, a shape and any limits together as a curve."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from constrained_gp import checks, spline
-from constrained_gp.models.priors import PRIORS
-from constrained_gp.models.shapes import SHAPES
+from constrained_gp.models import limits
+from constrained_gp.models.limits import Limits
+from constrained_gp.models.priors import PRIORS, count_knots
+from constrained_gp.models.shapes import Shape, read_shape
 from constrained_gp.models.sites import Hyperparameter, Sites
 from constrained_gp.precompute import is_traced
 
@@ -16,17 +22,45 @@ from constrained_gp.precompute import is_traced
 DENSE_LIMIT = 2**15
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """The choices that make one curve's program differ from another's."""
+
+    shape: Shape
+    prior: str
+    nu: Hyperparameter | None = None
+    length_scale: Hyperparameter | None = None
+
+    def __post_init__(self) -> None:
+        if not checks.choose("prior", self.prior, PRIORS).can_be_signed and self.shape.signed:
+            raise ValueError(
+                f"shape={self.shape.name!r} does not combine with prior={self.prior!r}, which is a law for "
+                "positive coefficients. Use prior='threshold'."
+            )
+
+
+class Geometry(NamedTuple):
+    """The arrays that place one curve. They may be traced."""
+
+    knots: spline.AnyArray  # on [0, 1]
+    limits: Limits = Limits()
+    # Weights on the control points that sum to 1. Data fix that average almost independently of the slopes.
+    centre: spline.AnyArray = None
+
+
 def curve(
     name: str,
     x: ArrayLike,
     *,
-    shape: str = "increasing",
+    shape: str | tuple[str, ...] = "increasing",
     prior: str = "threshold",
     num_knots: int | None = None,
     domain: tuple[float, float] = (0, 1),
     nu: Hyperparameter | None = None,
     length_scale: Hyperparameter | None = None,
     intercept: Hyperparameter | None = None,
+    bounds: tuple[float | None, float | None] | None = None,
+    through: tuple[float, float] | None = None,
 ) -> Array:
     """Sample a curve of a known shape inside a NumPyro program, and return its values at x.
 
@@ -35,13 +69,16 @@ def curve(
     Args:
         name: Begins the name of every site: `name_coef`, `name_intercept`, `name_tau` and so on.
         x: Points inside `domain`, of any shape.
-        shape: "increasing" or "decreasing".
+        shape: Any shape that `fit` takes.
         prior: "threshold", "truncated_normal", "global_shrinkage" or "global_local".
         num_knots: How many equally spaced knots cover `domain`. The default depends on the prior.
         domain: The two ends of the curve.
         nu: The Matérn smoothness. The default is Uniform(0.5, 1); the threshold prior's is always 1.5.
         length_scale: The Matérn length scale, as a fraction of `domain`. The default depends on the prior.
         intercept: The curve at the left end. The default is Cauchy(0, 10). Pass 0 in a sum of terms.
+            With `bounds`, a distribution applies before the curve is brought within them.
+        bounds: (low, high), with None for an open side.
+        through: A point (x, y) that every draw passes through, in place of `intercept`.
 
     >>> import numpyro
     >>> with numpyro.handlers.seed(rng_seed=0):
@@ -49,45 +86,49 @@ def curve(
     >>> bool(values[0] >= values[1] >= values[2])
     True
     """
-    domain = checks.check_domain(domain)
-    sites = Sites(f"{name}_" if name else "")
-    points = control_points(sites, shape, prior, num_knots, nu, length_scale, intercept)
-    count = len(points) - 1
+    domain, (low, high) = checks.check_domain(domain), limits.read_bounds(bounds)
+    recipe = Recipe(read_shape(shape), prior, nu, length_scale)
+    knots = np.linspace(0, 1, count_knots(prior, num_knots))
+    if through is not None and intercept is not None:
+        raise ValueError("through and intercept both fix the curve's height. Pass only one of the two.")
+    if bounds is not None and not isinstance(intercept, dist.Distribution | None):
+        through = (domain[0], float(intercept))
+    if through is not None:
+        at, height = limits.check_point(through, (low, high))
+        through = ((at - domain[0]) / (domain[1] - domain[0]), height)
+    geometry = Geometry(knots, limits.place_limits(recipe.shape, knots, low, high, through))
+    level = _default_level(low, high) if intercept is None else intercept
+    points = control_points(Sites(f"{name}_" if name else ""), recipe, geometry, level)
     if not is_traced(x):
         x = np.asarray(x)
         checks.check_finite("x", x)
         checks.check_inside(x, domain)
         x = x.astype(float)
-    position = (x - domain[0]) / (domain[1] - domain[0])
-    return values_at(points, spline.locate(position, np.linspace(0, 1, count)))
+    return values_at(points, spline.locate((x - domain[0]) / (domain[1] - domain[0]), knots))
 
 
-def control_points(
-    sites: Sites,
-    shape: str,
-    prior: str,
-    num_knots: int | None,
-    nu: Hyperparameter | None,
-    length_scale: Hyperparameter | None,
-    intercept: Hyperparameter | None,
-    centre: Array | None = None,
-) -> Array:
+def control_points(sites: Sites, recipe: Recipe, geometry: Geometry, level: Hyperparameter) -> Array:
     """Declare a curve's sites and return its control points.
 
-    With `centre`, weights on the control points that sum to 1, the `intercept` setting applies to
-    that average of the curve, named `level`. Data fix it almost independently of the slopes.
+    Before any bounds apply, `level` is the curve's average under `geometry.centre`, or else its left end.
     """
-    chosen_shape, chosen_prior = checks.choose("shape", shape, SHAPES), checks.choose("prior", prior, PRIORS)
-    num_knots = chosen_prior.num_knots if num_knots is None else num_knots
-    num_knots = checks.check_count("num_knots", num_knots, 2, checks.MAX_KNOTS)
-    points = chosen_shape.control_points(chosen_prior.coef(sites, num_knots, nu, length_scale))
-    setting = dist.Cauchy(0.0, 10.0) if intercept is None else intercept
-    start = sites.hyperparameter(
-        "intercept" if centre is None else "level", setting, positive=False, tag=False
-    )
-    if centre is not None:
-        start = sites.record("intercept", start - centre @ points)
-    return sites.record("control_points", start + points)
+    low, high, pin, _ = geometry.limits
+    request = recipe.shape.request(sites, len(geometry.knots))
+    coef = PRIORS[recipe.prior].coef(sites, request, recipe.nu, recipe.length_scale)
+    points = lax.cumsum(jnp.pad(recipe.shape.steps(sites, coef, geometry.knots), (1, 0)))
+    is_intercept = all(part is None for part in (geometry.centre, low, high, pin))
+    if pin is not None:
+        points = limits.through_pin(points, geometry.limits)
+    else:
+        start = sites.hyperparameter(
+            "intercept" if is_intercept else "level", level, positive=False, tag=False
+        )
+        if geometry.centre is not None:
+            start = start - geometry.centre @ points
+        points = limits.within_bounds(recipe.shape, start + points, low, high)
+    if not is_intercept:
+        sites.record("intercept", points[0])
+    return sites.record("control_points", points)
 
 
 def values_at(points: Array, design: spline.Design) -> Array:
@@ -95,3 +136,9 @@ def values_at(points: Array, design: spline.Design) -> Array:
     if design.cell.size * len(points) <= DENSE_LIMIT:
         return jnp.asarray(spline.design_matrix(design, len(points) - 1)) @ points
     return spline.evaluate(points, design)
+
+
+def _default_level(low: float, high: float) -> dist.Distribution:
+    if math.isfinite(high - low):
+        return dist.Normal((low + high) / 2, (high - low) / 2)
+    return dist.Cauchy(next(filter(math.isfinite, (low, high, 0.0))), 10.0)

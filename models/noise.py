@@ -1,4 +1,4 @@
-"""The size of the noise in each knot cell, for a standardised response."""
+"""The size of the noise, for a standardised response."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,18 +13,27 @@ FLOOR = 1e-3
 _NUM_WAVES = 6
 
 
-def log_noise(num_cells: int, num_rows: Array, varying: bool) -> Array:
-    """Declare the noise's sites and return its log size in each cell."""
+def log_level(num_rows: Array) -> Array:
+    """Declare the noise's overall size, and return its log before the floor applies."""
     # A handful of rows can be interpolated by luck, so with few the prior leans away from zero noise.
     concentration = 1 + 12 / (num_rows + 2)
     prior = dist.Gamma(concentration, concentration / 0.7)
     # The joint mode has no noise at all, so the search for it holds this site.
-    excess = jnp.log(numpyro.sample("noise_level", prior, infer={TAG: Tag("noise_level", None, start=0.3)}))
-    if varying:
-        order = np.arange(1, _NUM_WAVES + 1)
-        waves = np.cos(np.pi * np.outer((np.arange(num_cells) + 0.5) / num_cells, order)) / order**1.5
-        normals = numpyro.sample("noise_waves", dist.Normal().expand([_NUM_WAVES]).to_event(1))
-        # Most weights are near zero and a few are large. A shared scale would do that too, but mix worse.
-        excess = excess + waves @ (0.08 * (normals + normals**3))
-    size = jnp.log(jnp.exp(2 * excess) + FLOOR**2) / 2
-    return numpyro.deterministic("log_noise", jnp.broadcast_to(size, (num_cells,)))
+    return jnp.log(numpyro.sample("noise_level", prior, infer={TAG: Tag("noise_level", None, start=0.3)}))
+
+
+def log_shift(prefix: str, level: Array, floor: Array, num_cells: int, own_level: bool) -> Array:
+    """Declare how the noise changes along one curve, and return what that adds to its log in each cell."""
+    order = np.arange(0 if own_level else 1, _NUM_WAVES + 1)
+    waves = (
+        np.cos(np.pi * np.outer((np.arange(num_cells) + 0.5) / num_cells, order))
+        / np.maximum(order, 1) ** 1.5
+    )
+    normals = numpyro.sample(prefix + "noise_waves", dist.Normal().expand([len(order)]).to_event(1))
+    # Most weights are near zero and a few are large. A shared scale would do that too, but mix worse.
+    shift = floored(level + waves @ (0.08 * (normals + normals**3)), floor) - floored(level, floor)
+    return numpyro.deterministic(prefix + "noise_shift", shift)
+
+
+def floored(log_size: Array, floor: Array) -> Array:
+    return jnp.log(jnp.exp(2 * log_size) + floor**2) / 2

@@ -27,13 +27,15 @@ def _program(prior: str, formula: str) -> Callable[..., None]:
         x: ArrayLike,
         y: ArrayLike | None = None,
         *,
-        shape: str = "increasing",
+        shape: str | tuple[str, ...] = "increasing",
         num_knots: int | None = None,
         domain: tuple[float, float] = (0, 1),
         nu: Hyperparameter | None = None,
         length_scale: Hyperparameter | None = None,
         sigma: Hyperparameter | None = None,
         intercept: Hyperparameter | None = None,
+        bounds: tuple[float | None, float | None] | None = None,
+        through: tuple[float, float] | None = None,
     ) -> None:
         if np.ndim(x) != 1:
             raise ValueError(f"x must be one-dimensional, got shape {np.shape(x)}.")
@@ -54,6 +56,8 @@ def _program(prior: str, formula: str) -> Callable[..., None]:
             nu=nu,
             length_scale=length_scale,
             intercept=intercept,
+            bounds=bounds,
+            through=through,
         )
         noise = Sites("").hyperparameter("sigma", dist.HalfCauchy(1.0) if sigma is None else sigma, tag=False)
         with numpyro.plate("row", len(values)):

@@ -3,72 +3,101 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from constrained_gp import spline
-from constrained_gp.models.composer import DENSE_LIMIT, values_at
+from constrained_gp.models.composer import DENSE_LIMIT
 from constrained_gp.spline import AnyArray
+
+
+class Predictors(NamedTuple):
+    """What each row's mean depends on."""
+
+    x: tuple[AnyArray, ...]  # for each curve
+    applies: tuple[AnyArray, ...]  # for each curve: 1 on its rows and 0 elsewhere, or None for all rows
+    linear: AnyArray = None  # (row, column)
+    groups: tuple[AnyArray, ...] = ()  # for each factor with random intercepts, the level's number
+
+    def take(self, rows: AnyArray) -> "Predictors":
+        return jax.tree.map(lambda values: values[rows], self)
+
+    def num_rows(self) -> int:
+        return len(jax.tree.leaves(self)[0])
 
 
 class CellStatistics(NamedTuple):
     """All that a Gaussian likelihood needs of the rows, however many: a banded Gram matrix, by knot cell."""
 
-    count: AnyArray
+    num_rows: AnyArray
     mean: AnyArray  # of y; the rest is measured from it, which avoids cancellation
     squares: AnyArray
     cross: AnyArray  # (3, cells): the design's three terms against y
     gram: AnyArray  # (3, 3, cells)
 
-    def squared_residuals(self, control_points: Array) -> Array:
-        """Return each cell's sum of squared residuals."""
+    def log_likelihood(self, control_points: Array, log_noise: Array) -> Array:
+        """Return the log likelihood, up to a constant."""
         middle, before, after = spline.cell_terms(control_points)
         terms = (middle - self.mean, before, after)
         squares = self.squares
         for row, term in enumerate(terms):
             earlier = sum(self.gram[row, column] * terms[column] for column in range(row))
             squares = squares + term * (self.gram[row, row] * term + 2 * (earlier - self.cross[row]))
-        return squares
+        return -jnp.sum(squares * jnp.exp(-2 * log_noise) / 2 + self.num_rows * log_noise)
 
 
-def cell_statistics(design: spline.Design, y: np.ndarray, num_knots: int) -> CellStatistics:
+def cell_statistics(
+    design: spline.Design, y: np.ndarray, weights: AnyArray, num_knots: int
+) -> CellStatistics:
     def total(values: np.ndarray) -> np.ndarray:
-        return np.bincount(design.cell, values, minlength=num_knots - 1)
+        return np.bincount(design.cell, weights * values, minlength=num_knots - 1)
 
     terms = (np.ones_like(y), design.before, design.after)
-    count = total(terms[0])
-    mean = total(y) / np.maximum(count, 1)
+    gram = np.array([[total(row * column) for column in terms] for row in terms])
+    mean = total(y) / np.where(gram[0, 0] > 0, gram[0, 0], 1)
     residual = y - mean[design.cell]
     cross = np.array([total(term * residual) for term in terms])
-    gram = np.array([[total(row * column) for column in terms] for row in terms])
-    return CellStatistics(count, mean, total(residual**2), cross, gram)
+    num_rows = np.bincount(design.cell, minlength=num_knots - 1).astype(float)
+    return CellStatistics(num_rows, mean, total(residual**2), cross, gram)
 
 
-class PaddedRows(NamedTuple):
-    """The rows themselves, filled up to one of a few lengths with rows of zero weight."""
+class Rows(NamedTuple):
+    """The distinct rows, filled up to one of a few lengths."""
 
-    design: spline.Design
+    predictors: Predictors  # with designs in place of x
     y: AnyArray
-    weight: AnyArray
-    count: AnyArray  # of real rows in each knot cell
-
-    def values(self, control_points: Array) -> Array:
-        return values_at(control_points, self.design)
-
-    def by_cell(self, values: Array) -> Array:
-        """Give each row the value of its knot cell."""
-        if self.y.size * len(values) <= DENSE_LIMIT:
-            return (self.design.cell[:, None] == jnp.arange(len(values))) @ values
-        return values[self.design.cell]
+    size: AnyArray  # None if it is 1 throughout
+    num_rows: AnyArray  # how many each stands for; 0 in the filling
 
 
-def padded_rows(design: spline.Design, y: np.ndarray, num_knots: int) -> PaddedRows:
-    size = max(64, 2 ** math.ceil(math.log2(len(y))))
-    size = size * 3 // 4 if 64 < len(y) <= size * 3 // 4 else size
+def distinct_rows(predictors: Predictors, y: np.ndarray, size: np.ndarray | None, additive: bool) -> Rows:
+    """Collapse tied rows, which must be adjacent, and pad the rest."""
+    keys = jax.tree.leaves(predictors if additive else (predictors, y, size))
+    changes = np.any([np.diff(key.reshape(len(y), -1), axis=0).any(1) for key in keys], 0)
+    starts = np.flatnonzero(np.append(True, changes))
+    if additive:
+        totals = (
+            np.add.reduceat(values, starts) for values in (y, np.ones_like(y) if size is None else size)
+        )
+        rows = Rows(predictors.take(starts), next(totals), next(totals), np.ones(len(starts)))
+    else:
+        repeats = np.diff(starts, append=len(y)).astype(float)
+        rows = Rows(predictors.take(starts), y[starts], None if size is None else size[starts], repeats)
+    index = np.arange(padded_length(len(starts)))
+    rows = jax.tree.map(lambda values: values.take(index, 0, mode="clip"), rows)
+    return rows._replace(num_rows=rows.num_rows * (index < len(starts)))
 
-    def pad(values: np.ndarray) -> np.ndarray:
-        return np.pad(values, (0, size - len(y)))
 
-    count = np.bincount(design.cell, minlength=num_knots - 1).astype(float)
-    return PaddedRows(spline.Design(*map(pad, design)), pad(y), pad(np.ones_like(y)), count)
+def padded_length(count: int, choices: int = 2) -> int:
+    """Round up to a multiple of 32, and to one of `choices` lengths for each doubling."""
+    step = max(2 ** math.ceil(math.log2(count)) // (2 * choices), 32)
+    return step * math.ceil(count / step)
+
+
+def look_up(values: Array, index: Array) -> Array:
+    """Return ``values[index]`` inside a program. A small product has a faster gradient than indexing."""
+    if index.size * len(values) <= DENSE_LIMIT:
+        return (index[:, None] == jnp.arange(len(values))) @ values
+    return values[index]

@@ -22,7 +22,17 @@ class Tag(NamedTuple):
 
     role: str  # the site's name without the curve's prefix
     published: list[Any] | None  # holds the prior's field once it is sampled; None outside a curve
-    start: Any = None  # where the search for a mode starts; a tagged scalar is held there
+    start: Any = None  # where the search for a mode starts
+    held: bool = True  # whether that search holds the site there, if it is a scalar
+
+
+class Request(NamedTuple):
+    """What a shape asks of a prior: by default, one non-negative coefficient for each knot."""
+
+    num_knots: int
+    signed: bool = False  # whether they take either sign
+    extra: bool = False  # whether one more comes first, which belongs to no knot
+    lean: Array | None = None  # a factor for each
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +42,9 @@ class Sites:
     prefix: str
     published: list[Any] = dataclasses.field(default_factory=list)
 
-    def sample(self, role: str, distribution: Distribution, start: Any = None) -> Array:
+    def sample(self, role: str, distribution: Distribution, start: Any = None, held: bool = True) -> Array:
         """Sample a tagged site."""
-        return self._checked(role, distribution, {TAG: Tag(role, self.published, start)})
+        return self._checked(role, distribution, {TAG: Tag(role, self.published, start, held)})
 
     def hyperparameter(
         self, role: str, setting: Hyperparameter, positive: bool = True, tag: bool = True
@@ -49,6 +59,12 @@ class Sites:
         """Emit the coefficients of the prior's `field`, and show the field to kernels through the tags."""
         self.published.append(field)
         return self.record("coef", field.coef())
+
+    def record_edges(self) -> None:
+        """Emit what it takes to carry the field on past each end."""
+        field = self.published[-1]
+        self.record("edges", field.edges())
+        self.record("steepest", jnp.abs(field.coef()).max())
 
     def record(self, role: str, value: Array) -> Array:
         """Emit a deterministic site."""

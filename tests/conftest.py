@@ -1,3 +1,5 @@
+import os
+
 import jax
 import matplotlib
 import pytest
@@ -8,6 +10,15 @@ jax.config.update("jax_num_cpu_devices", 2)
 matplotlib.use("Agg")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Compiled samplers are shared between the workers of this run, and with nothing else."""
+    base = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(base.parent if "PYTEST_XDIST_WORKER" in os.environ else base))
+        yield
 
 
 @pytest.fixture

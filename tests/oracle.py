@@ -109,3 +109,27 @@ def quantities(sites, names):
         np.log(np.asarray(sites[name], float))[..., None] for name in sorted(names - {"coef", "intercept"})
     ]
     return np.concatenate([curve, *logs], -1)
+
+
+def response_law(family, eta, size, noise, sites):
+    """Returns the log density and the distribution function of a family's responses."""
+    if family == "symmetric":
+        weights, centres, scales = (sites[name][..., None, :] for name in ("weights", "locations", "scales"))
+        unit = (noise / np.sqrt(size))[..., None]
+        laws = [stats.norm(eta[..., None] + sign * centres * unit, scales * unit) for sign in (1, -1)]
+
+        def mix(method, y):
+            return sum((weights * getattr(law, method)(y[..., None])).sum(-1) for law in laws) / 2
+
+        return lambda y: np.log(mix("pdf", y) + 1e-300), lambda y: mix("cdf", y)
+    mean = np.exp(np.clip(eta, -200, 200))
+    law = {
+        "gaussian": lambda: stats.norm(eta, noise / np.sqrt(size)),
+        "student_t": lambda: stats.t(sites["df"][..., None], eta, noise / np.sqrt(size)),
+        "gamma": lambda: stats.gamma(size / noise**2, scale=mean * noise**2 / size),
+        "bernoulli": lambda: stats.bernoulli(special.expit(eta)),
+        "binomial": lambda: stats.binom(size, special.expit(eta)),
+        "poisson": lambda: stats.poisson(size * mean),
+        "negative_binomial": lambda: stats.nbinom(noise**-2, 1 / (1 + size * mean * noise**2)),
+    }[family]()
+    return law.logpmf if hasattr(law.dist, "logpmf") else law.logpdf, law.cdf

@@ -9,11 +9,12 @@ from scipy import stats
 
 import constrained_gp as cgp
 from constrained_gp import spline
+from constrained_gp.fitting.curve import read_model
 from constrained_gp.inference import runner
-from constrained_gp.models.families import FAMILIES
+from constrained_gp.inference.samplers import Method
 from constrained_gp.models.priors import PRIORS
-from constrained_gp.models.regression import Regression
-from constrained_gp.results.posterior import Posterior, Scale
+from constrained_gp.models.rows import Predictors
+from constrained_gp.results.posterior import Placement, Posterior, Scale
 
 pytestmark = pytest.mark.slow
 
@@ -24,27 +25,37 @@ GRID = np.linspace(0, 1, 9)
 def test_simulation_based_calibration(family, replicates, x64):
     """Parameters drawn from the prior must rank uniformly among posterior draws (Talts and others, 2018)."""
     rng = np.random.default_rng(0)
-    model = Regression("increasing", "threshold", FAMILIES[family], None, None, varying_noise=True)
+    model = read_model("increasing", family=family)
     x, knots = np.linspace(0, 1, 40), np.linspace(0, 1, PRIORS["threshold"].num_knots)
-    truths = Predictive(model, num_samples=replicates)(jax.random.key(0), model.prepare(x, x, knots))
+    rows, ones = Predictors((x,), (None,)), np.ones_like(x)
+    truths = Predictive(model, num_samples=replicates)(
+        jax.random.key(0), model.prepare(rows, x, None, [knots])
+    )
     truths = {name: np.asarray(values)[None] for name, values in truths.items() if name != "y"}
 
+    def posterior_of(sites):
+        return Posterior(
+            model.family, Scale(0.0, 1.0), sites, (Placement("", "increasing", "threshold", knots),)
+        )
+
     def measure(sites, y):
-        posterior = Posterior(model.family, knots, Scale(0.0, 1.0), sites)
-        scalars = [*posterior.parameters().values(), posterior.log_likelihood(x, y).sum(-1)]
-        return np.concatenate([posterior.curve(GRID), posterior.noise(GRID[::4]), np.stack(scalars, -1)], -1)[
-            0
+        posterior = posterior_of(sites)
+        law, curve = posterior.law(rows, ones), posterior.curves[0].at(GRID)
+        scalars = posterior.noise_parameters() | posterior.hyperparameters(0)
+        scalars = [
+            *scalars.values(),
+            curve[..., -1] - curve[..., 0],
+            posterior.log_likelihood(rows, y, ones).sum(-1),
         ]
+        return np.concatenate([curve, law.log_noise[..., ::19], np.stack(scalars, -1)], -1)[0]
 
     ranks = []
     for index in range(replicates):
         truth = {name: values[:, index : index + 1] for name, values in truths.items()}
-        y = Posterior(model.family, knots, Scale(0.0, 1.0), truth).observe(x, rng.random(len(x)))[0, 0]
+        y = posterior_of(truth).observe(rows, ones, index, common=False)[0, 0]
         seeds = rng.integers(2**32, size=(1, 2), dtype=np.uint32)
-        draws = runner.Chains(model, model.prepare(x, y, knots), "elliptical", 200, seeds).run(
-            200, 1900, lambda _: None
-        )
-        found, true = measure(draws, y)[99::100], measure(truth, y)
+        chains = runner.start_chains(Method(model), [model.prepare(rows, y, None, [knots])], seeds, 200)
+        found, true = measure(chains.run(1900, lambda _: None, [0])[0], y)[99::100], measure(truth, y)
         # A flat curve's change is exactly zero, so ties are broken at random.
         ranks.append((found < true).sum(0) + rng.integers((found == true).sum(0) + 1))
     counts = (np.array(ranks)[..., None] // 2 == np.arange(10)).sum(0)
@@ -68,10 +79,10 @@ def test_fit_agrees_with_long_nuts(options, x64, monkeypatch):
     y = 4 * np.maximum(x - 0.4, 0) ** 1.5 + 0.4 * rng.normal(size=120)
     y = (y - y.mean()) / y.std()
 
-    programs, chains = [], runner.Chains
-    monkeypatch.setattr(runner, "Chains", lambda *args: programs.append(args[:2]) or chains(*args))
+    programs, chains = [], runner.start_chains
+    monkeypatch.setattr(runner, "start_chains", lambda *args: programs.append(args[:2]) or chains(*args))
     fit = cgp.fit(x, y, num_samples=3000, progress_bar=False, **options)
-    ((model, data),) = programs
+    ((model, *_), (data,)) = programs[0]
     mcmc = MCMC(NUTS(model, target_accept_prob=0.9), num_warmup=500, num_samples=4000, progress_bar=False)
     mcmc.run(jax.random.key(0), data)
     reference = spline.evaluate(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from constrained_gp import basis, covariance, mass_shift
+from constrained_gp import basis, covariance, design_checks, mass_shift
 from constrained_gp.distributions import linear, truncated_normal
 from constrained_gp.models import composer
 
@@ -13,7 +13,9 @@ ROOT = Path(__file__).parents[1]
 shares_fits = pytest.mark.xdist_group("default_fit")
 
 
-@pytest.mark.parametrize("module", [basis, covariance, truncated_normal, linear, mass_shift, composer])
+@pytest.mark.parametrize(
+    "module", [basis, covariance, truncated_normal, linear, mass_shift, design_checks, composer]
+)
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert attempted

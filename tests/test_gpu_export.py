@@ -1,11 +1,13 @@
+from unittest import mock
+
 import jax
 import numpy as np
 import pytest
 
-from constrained_gp import models
-from constrained_gp.inference import EllipticalSlice, runner
-from constrained_gp.models.families import FAMILIES
-from constrained_gp.models.regression import Regression
+from constrained_gp import hardware, models
+from constrained_gp.fitting.curve import pose, read_model
+from constrained_gp.inference import EllipticalSlice
+from constrained_gp.inference.samplers import CHUNK, Clock, Method
 
 X = np.linspace(0, 1, 20)
 
@@ -19,13 +21,14 @@ def assert_lowers_for_cuda(chain, *arguments):
 
 @pytest.mark.parametrize("prior", ["threshold", "global_shrinkage", "global_local"])
 def test_the_whole_sampler_of_fit_lowers_for_cuda(prior, x64):
-    model = Regression("increasing", prior, FAMILIES["gaussian"], None, None, varying_noise=True)
-    sampler = runner.sampler_for(model, "elliptical", num_warmup=50)
+    problem, _ = pose(read_model("increasing", prior), X, X, {"weights": None}, num_knots=9)
+    sampler = Method(problem.model).build()
 
     def chain(seed, data):
-        return sampler.advance(sampler.init(seed, data), runner.CHUNK, data)[1]
+        return sampler.advance(sampler.start(seed, data), Clock(0, 50), CHUNK, data)[1]
 
-    assert_lowers_for_cuda(chain, np.zeros(2, np.uint32), model.prepare(X, X, np.linspace(0, 1, 9)))
+    with mock.patch.object(hardware, "default_device", lambda: mock.Mock(platform="gpu")):
+        assert_lowers_for_cuda(chain, np.zeros(2, np.uint32), problem.data)
 
 
 def test_the_relaxed_kernel_lowers_for_cuda():

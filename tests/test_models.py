@@ -5,19 +5,14 @@ import numpyro.distributions as dist
 import optax
 import oracle
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from monte_carlo import assert_agree, from_weighted
 from numpyro.infer import SVI, Predictive, Trace_ELBO
 from numpyro.infer.autoguide import AutoMultivariateNormal
-from numpyro.infer.util import log_density
-from scipy import stats
 
-from constrained_gp import models, spline
+from constrained_gp import models
 from constrained_gp.covariance import matern_matrix
 from constrained_gp.distributions.probability import log_box_probability
 from constrained_gp.models import orthant
-from constrained_gp.models.families import FAMILIES
 
 PRIORS = ["threshold", "truncated_normal", "global_shrinkage", "global_local"]
 PAPER_BOX = ((0.5, 1.0), (0.1, 1.0))
@@ -86,23 +81,6 @@ def test_curve_is_its_coefficients_in_the_integrated_hat_basis(rows):
         )
     expected = 1 + oracle.rises(np.asarray(trace["f_coef"]["value"]), (x.ravel() + 1) / 4)
     np.testing.assert_allclose(values, expected.reshape(x.shape), atol=1e-5)
-
-
-@given(st.integers(0, 2**32 - 1), st.sampled_from([3, 64, 65, 5000]), st.sampled_from(list(FAMILIES)))
-def test_reduced_rows_give_the_full_likelihood(seed, count, name):
-    rng, family = np.random.default_rng(seed), FAMILIES[name]
-    design = spline.locate(rng.random(count).round(2), np.linspace(0, 1, 9) ** 2)
-    y, points, log_noise = rng.normal(size=count), rng.normal(size=10), rng.normal(size=8)
-    mean, noise = spline.evaluate(points, design), np.exp(log_noise)[design.cell]
-    law = stats.norm(mean, noise) if name == "gaussian" else stats.t(3.5, mean, noise)
-    with jax.enable_x64(True):
-        trace = log_density(
-            family.observe, (family.reduce(design, y, 9), points, log_noise), {}, {"excess_df": 2.5}
-        )[1]
-    assert float(trace["y"]["fn"].log_factor) == pytest.approx(law.logpdf(y).sum(), rel=1e-9)
-    sites = {"df": np.array(3.5)}
-    np.testing.assert_allclose(family.log_density((y - mean) / noise, sites) - np.log(noise), law.logpdf(y))
-    np.testing.assert_allclose(mean + noise * family.quantile(np.array(0.9), sites), law.ppf(0.9))
 
 
 @pytest.mark.parametrize(

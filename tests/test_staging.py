@@ -54,3 +54,15 @@ def test_hoisting_leaves_only_what_depends_on_the_argument():
         "exp",
         "add",
     ]
+
+
+@pytest.mark.parametrize("shape", [(1, 4095), (1, 4096), (64, 64), (3, 5000)])
+@pytest.mark.parametrize("total", [jnp.sum, jnp.max, lambda a: a[0] @ a[0], lambda a: (a @ a[0]).sum()])
+def test_loops_with_long_sums_compile(shape, total):
+    def loop(array):
+        return jax.lax.fori_loop(0, 3, lambda _, value: jnp.log(total(jnp.exp(array * value))), 0.1)
+
+    array = jnp.full(shape, 0.1)
+    assert jax.jit(lambda array: staging.fuse(lambda: loop(array)))(array) == pytest.approx(
+        loop(array), rel=1e-4
+    )

@@ -1,41 +1,42 @@
 """`fit`: one curve, from data in the user's units to a result."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
-from numpyro.distributions import Distribution
-from scipy.special import stdtrit
 
 from constrained_gp import checks
-from constrained_gp.columns import read_rows
-from constrained_gp.fitting.knots import given_knots, warped_knots
+from constrained_gp.columns import Axis, check_paired, read_column
+from constrained_gp.fitting.complaints import complaints
+from constrained_gp.fitting.knots import place_knots
+from constrained_gp.fitting.problem import Problem, read_noise, read_recipe
+from constrained_gp.fitting.response import check_dropped, check_response, read_sizes
 from constrained_gp.fitting.sampling import Sampling
+from constrained_gp.models import limits
 from constrained_gp.models.families import FAMILIES
-from constrained_gp.models.priors import PRIORS
 from constrained_gp.models.regression import Regression
-from constrained_gp.models.shapes import SHAPES
-from constrained_gp.models.sites import Hyperparameter, check_setting
+from constrained_gp.models.rows import Predictors
+from constrained_gp.models.sites import Hyperparameter
 from constrained_gp.results.curve_fit import CurveFit
-from constrained_gp.results.posterior import Posterior, Scale, watched_curve
-
-# Past this many rows the data can show finer detail, and get twice the knots.
-_MANY_ROWS = 2500
-
-
-class ShapeWarning(UserWarning):
-    """The data clearly go against the shape that was asked for."""
+from constrained_gp.results.result import Observed
 
 
 def fit(
     x: Any,
     y: Any,
-    shape: str = "increasing",
+    shape: str | tuple[str, ...] = "increasing",
     *,
     prior: str = "threshold",
     family: str = "gaussian",
     noise: str | None = None,
-    domain: tuple[float, float] | None = None,
+    bounds: tuple[float | None, float | None] | None = None,
+    through: tuple[Any, float] | None = None,
+    weights: Any = None,
+    trials: Any = None,
+    exposure: Any = None,
+    domain: tuple[Any, Any] | None = None,
     num_knots: int | None = None,
     knots: Any = None,
     nu: Hyperparameter | None = None,
@@ -46,18 +47,27 @@ def fit(
     num_samples: int | None = None,
     seed: int = 0,
     progress_bar: bool = True,
+    devices: Sequence[jax.Device] | None = None,
 ) -> CurveFit:
     """Fit a curve of a known shape to y against x.
 
     Args:
-        x: The predictor: a list, an array or a data frame's column, in any units.
-        y: The response, likewise.
-        shape: "increasing" or "decreasing". Flat stretches are allowed.
+        x: The predictor: a list, an array or a data frame's column, of numbers, dates or durations.
+        y: The response, in any units.
+        shape: "increasing", "decreasing", "convex", "concave", "unimodal" (or "peak"), "valley",
+            "s_shaped" or "unconstrained". A direction pairs with "convex", "concave" or "s_shaped", as in
+            ``("increasing", "concave")``. Under a link, the shape holds on the link's scale.
         prior: "threshold", "truncated_normal", "global_shrinkage" or "global_local".
-        family: The law of the noise: "gaussian", or "student_t" for data with outliers.
-        noise: "varying" lets the size of the noise change smoothly with x, and is the threshold
-            prior's default. "constant" is the default of the others.
-        domain: The two ends of the curve. The default is the range of x.
+        family: "gaussian", "student_t", "symmetric", "bernoulli", "binomial", "poisson",
+            "negative_binomial" or "gamma".
+        noise: "varying" lets the size of the noise change smoothly with x. It is the default for the first
+            three families under the threshold prior, and "constant" is the default otherwise.
+        bounds: (low, high) for the curve, on the response's scale, with None for an open side.
+        through: A point (x, y) that every draw passes through.
+        weights: Precision weights: a row's variance is in proportion to 1 / weight. Zero drops the row.
+        trials: For the binomial family, where y counts successes.
+        exposure: For Poisson and negative binomial counts. The curve is then a rate per unit of it.
+        domain: The two ends of the curve. The default is the range of x and of `through`.
         num_knots: How many knots to place on the domain.
         knots: Your own increasing knots, from one end of the domain to the other.
         nu: The Matérn smoothness: a number (fixed) or a NumPyro distribution (learnt).
@@ -68,70 +78,56 @@ def fit(
         num_samples: Draws kept from each chain. By default sampling goes on until the chains agree.
         seed: The same seed gives the same result.
         progress_bar: Whether to show one.
+        devices: JAX devices to split the chains over. By default a GPU is used only where it is faster.
 
     Warns:
         ConvergenceWarning: If the curve's R-hat is 1.01 or more, or it has under 400 effective draws.
-        ShapeWarning: If the data clearly run the other way.
+        ShapeWarning: If the data clearly go against the shape.
     """
-    sampling = Sampling(sampler, num_chains, num_warmup, num_samples, seed, progress_bar)
-    checks.check_choice("shape", shape, SHAPES)
-    checks.check_choice("prior", prior, PRIORS)
-    if noise is None:
-        noise = "varying" if prior == "threshold" else "constant"
-    checks.check_choice("noise", noise, ("varying", "constant"))
-    nu, length_scale = _hashable("nu", nu), _hashable("length_scale", length_scale)
-    model = Regression(
-        shape, prior, checks.choose("family", family, FAMILIES), nu, length_scale, noise == "varying"
-    )
-
-    predictor, response = read_rows(x, y)
-    if len(predictor.values) < 3:
-        raise ValueError(f"A curve and its noise need at least 3 rows, got {len(predictor.values)}.")
-    if np.ptp(predictor.values) == 0:
-        raise ValueError(f"x is constant ({predictor.values[0]}), so there is no curve to fit.")
-    knots = _place_knots(predictor.values, prior, domain, num_knots, knots)
-
-    # Sorted rows give the same sums, and so the same draws, in whatever order they came.
-    order = np.lexsort((response.values, predictor.values))
-    scale = Scale.of(response.values[order])
-    _warn_if_opposed(predictor.values, scale.standardise(response.values), shape)
-    data = model.prepare(predictor.values[order], scale.standardise(response.values[order]), knots)
-    sites = sampling.run(model, data, lambda sites: watched_curve(sites["control_points"]))
-    return CurveFit(shape, prior, predictor, response, Posterior(model.family, knots, scale, sites))
+    sampling = Sampling(sampler, num_chains, num_warmup, num_samples, seed, progress_bar, devices)
+    model = read_model(shape, prior, family, noise, nu, length_scale)
+    sizes = {"weights": weights, "trials": trials, "exposure": exposure}
+    problem, axis = pose(model, x, y, sizes, bounds, through, domain, num_knots, knots)
+    sites, doubts = sampling.run(sampling.job(problem))
+    posterior = problem.posterior(sites)
+    for warning in (*complaints(posterior, problem.observed, [axis.name]), *doubts):
+        warnings.warn(warning, stacklevel=2)
+    return CurveFit(posterior, problem.observed, axis)
 
 
-def _place_knots(x: np.ndarray, prior: str, domain: Any, num_knots: int | None, knots: Any) -> np.ndarray:
-    if knots is not None:
-        knots = given_knots(knots, num_knots, domain)
-        checks.check_inside(x, (float(knots[0]), float(knots[-1])))
-        return knots
-    low, high = (x.min(), x.max()) if domain is None else checks.check_domain(domain)
-    checks.check_inside(x, (low, high))
-    if num_knots is None:
-        num_knots = PRIORS[prior].num_knots * (2 if len(x) > _MANY_ROWS else 1)
-    num_knots = checks.check_count("num_knots", num_knots, 2, checks.MAX_KNOTS)
-    position = np.clip((x - low) / (high - low), 0, 1)
-    unit = warped_knots(position, num_knots) if prior == "threshold" else np.linspace(0, 1, num_knots)
-    # Knots closer than the precision of x would coincide.
-    return np.unique(np.append(low + (high - low) * unit[:-1], high))
+def read_model(
+    shape: Any,
+    prior: str = "threshold",
+    family: str = "gaussian",
+    noise: str | None = None,
+    nu: Hyperparameter | None = None,
+    length_scale: Hyperparameter | None = None,
+) -> Regression:
+    recipe, law = read_recipe(shape, prior, nu, length_scale), checks.choose("family", family, FAMILIES)
+    return Regression((recipe,), law, read_noise(noise, law, prior))
 
 
-def _warn_if_opposed(x: np.ndarray, y: np.ndarray, shape: str) -> None:
-    """Any increasing curve has a non-negative covariance with x, so a clearly negative one rules them out."""
-    x = (x - x.mean()) / np.ptp(x)
-    slope = x @ y / (x @ x)
-    # Each row's own residual stands for its noise, which may vary.
-    error = np.linalg.norm(x * (y - slope * x)) / (x @ x) * np.sqrt(len(x) / (len(x) - 2))
-    if SHAPES[shape].direction * slope < stdtrit(len(x) - 2, 1e-4) * error:
-        opposite = "decreasing" if shape == "increasing" else "increasing"
-        message = (
-            f"The data clearly go against shape={shape!r}, so the fit will be poor. Try shape={opposite!r}."
-        )
-        warnings.warn(message, ShapeWarning, stacklevel=3)
-
-
-def _hashable(name: str, setting: Hyperparameter | None) -> Hyperparameter | None:
-    if setting is None or isinstance(setting, Distribution):
-        return setting
-    check_setting(name, setting)
-    return float(setting)
+def pose(
+    model: Regression,
+    x: Any,
+    y: Any,
+    sizes: dict[str, Any],
+    bounds: Any = None,
+    through: Any = None,
+    domain: Any = None,
+    num_knots: int | None = None,
+    knots: Any = None,
+) -> tuple[Problem, Axis]:
+    """Check and reduce the data of one curve."""
+    bounds = limits.read_bounds(bounds)
+    count = check_paired({"x": x, "y": y} | {name: size for name, size in sizes.items() if np.ndim(size)})
+    kept = read_sizes(model.family, sizes, count)
+    check_dropped(model.family, y, kept)
+    (axis, points), response = read_column(x, "x", kept.rows), read_column(y, "y", kept.rows)
+    check_response(model.family, response, kept.values)
+    if through is not None:
+        at, height = limits.check_point(through, bounds)
+        through = (float(axis.read(at, "through")[0]), height)
+    placed = place_knots(axis, points, model.recipes[0].prior, domain, num_knots, knots, through)
+    observed = Observed(Predictors((points,), (None,)), response, kept.values)
+    return Problem(model, observed, [placed], bounds, through), axis

@@ -5,14 +5,44 @@ from typing import Any
 import numpy as np
 
 from constrained_gp import checks
-from constrained_gp.columns import read_column
+from constrained_gp.columns import Axis
+from constrained_gp.models.priors import count_knots
 
 _QUANTILES = np.linspace(0, 1, 201)
+# Past this many rows the data can show finer detail, and get twice the knots.
+_MANY_ROWS = 2500
 
 
-def given_knots(knots: Any, num_knots: int | None, domain: Any) -> np.ndarray:
-    """Check the user's own knots."""
-    values = read_column(knots, "knots").values
+def place_knots(
+    axis: Axis,
+    x: np.ndarray,
+    prior: str,
+    domain: Any,
+    num_knots: int | None,
+    knots: Any = None,
+    through: tuple[float, float] | None = None,
+    detail: float = 1.0,
+) -> np.ndarray:
+    """Return the knots for rows at x. `domain` and `knots` are the user's, if given."""
+    if np.ptp(x) == 0:
+        raise ValueError(f"{axis.name} is constant ({axis.show(x[0])}), so there is no curve to fit.")
+    if domain is not None:
+        domain = checks.check_domain(domain if axis.origin is None else tuple(axis.read(domain, "domain")))
+    if knots is not None:
+        knots = _given_knots(axis.read(knots, "knots"), num_knots, domain)
+        checks.check_inside(x, (float(knots[0]), float(knots[-1])))
+        return knots
+    covered = x if through is None else np.append(x, through[0])
+    low, high = domain or (covered.min(), covered.max())
+    checks.check_inside(x, (low, high))
+    num_knots = count_knots(prior, num_knots, detail * (2 if len(x) > _MANY_ROWS else 1))
+    position = np.clip((x - low) / (high - low), 0, 1)
+    unit = warped_knots(position, num_knots) if prior == "threshold" else np.linspace(0, 1, num_knots)
+    # Knots closer than the precision of x would coincide.
+    return np.unique(np.append(low + (high - low) * unit[:-1], high))
+
+
+def _given_knots(values: np.ndarray, num_knots: int | None, domain: tuple[float, float] | None) -> np.ndarray:
     checks.check_count("The number of knots", len(values), 2, checks.MAX_KNOTS)
     if np.any(np.diff(values) <= 0):
         raise ValueError("knots must be strictly increasing.")
@@ -20,7 +50,7 @@ def given_knots(knots: Any, num_knots: int | None, domain: Any) -> np.ndarray:
         raise ValueError(
             f"num_knots is {num_knots}, but {len(values)} knots are given. Pass only one of the two."
         )
-    if domain is not None and checks.check_domain(domain) != (values[0], values[-1]):
+    if domain is not None and domain != (values[0], values[-1]):
         raise ValueError(
             f"The knots run from {values[0]} to {values[-1]}, but domain is {domain}. They must agree."
         )

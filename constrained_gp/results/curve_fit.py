@@ -1,103 +1,118 @@
 """The result of `fit`."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from constrained_gp import checks
-from constrained_gp.columns import Column, read_column
-from constrained_gp.results import bands, export, plots
+from constrained_gp.columns import Axis, indexed_like
+from constrained_gp.models.families import Location
+from constrained_gp.models.rows import Predictors
+from constrained_gp.results import bands, plots
+from constrained_gp.results.curve import Curve
 from constrained_gp.results.posterior import Posterior
+from constrained_gp.results.result import Observed, Result
+from constrained_gp.results.shape_check import ShapeCheck, check_shape
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class CurveFit:
-    """A fitted curve. Everything that it returns is in the units of the data."""
+class CurveFit(Curve, Result):
+    """A `Curve` with the data that it was fitted to."""
 
-    shape: str
-    prior: str
-    _x: Column
-    _y: Column
-    _posterior: Posterior
-
-    @property
-    def knots(self) -> np.ndarray:
-        """The knots, from one end of the domain to the other."""
-        return self._posterior.knots.copy()
-
-    def draws(self, x: Any, derivative: int = 0) -> np.ndarray:
-        """Return draws of the curve, or of a derivative, as an array (chain, draw, len(x)).
-
-        Past the domain each draw goes on straight, at the slope that it ends with.
-        """
-        derivative = checks.check_count("derivative", derivative, 0, 2)
-        return self._posterior.curve(read_column(x, "x").values, derivative)
+    def __init__(self, posterior: Posterior, observed: Observed, axis: Axis) -> None:
+        super().__init__(posterior, 0, axis)
+        self._observed = observed
 
     def predict(
-        self, x: Any = None, prob: float = 0.95, derivative: int = 0, kind: str = "curve"
+        self,
+        x: Any = None,
+        prob: float = 0.95,
+        derivative: int = 0,
+        kind: str = "curve",
+        *,
+        simultaneous: bool = False,
+        trials: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
     ) -> pd.DataFrame:
-        """Return the posterior `mean` and a pointwise band from `lower` to `upper`, one row for each x.
+        """Return the posterior `mean` and a band from `lower` to `upper`, one row for each x.
 
         Args:
             x: Where to predict. The default is the fitted rows. A pandas column keeps its index.
             prob: The band's probability.
             derivative: 0 for the curve, 1 for its slope, 2 for its curvature.
             kind: "curve", or "observation" for a band that holds a new noisy response.
+            simultaneous: Whether the band holds the curve at all of x at once, not at each alone.
+            trials: Of each new binomial response. The default is 1, or the fitted rows' own.
+            exposure: Of each new count, likewise.
+            weights: Of each new response. The default is the median weight, or the fitted rows' own.
         """
-        checks.check_choice("kind", kind, ("curve", "observation"))
-        derivative = checks.check_count("derivative", derivative, 0, 2)
-        if derivative and kind == "observation":
+        points = self._observed.predictors.x[0] if x is None else self._axis.read(x)
+        given = {"trials": trials, "exposure": exposure, "weights": weights}
+        size = self._new_sizes(kind, simultaneous, given, None if x is None else len(points))
+        if size is None:
+            return indexed_like(self._curve_band(points, prob, derivative, simultaneous), x)
+        if derivative:
             raise ValueError('Observations have no derivative. Use kind="curve".')
-        points = self._x.values if x is None else read_column(x, "x").values
-        posterior = self._posterior
-        chains, count = posterior.shape
-        table = bands.band(lambda at: posterior.curve(at, derivative), points, chains * count, prob)
-        if kind == "observation":
-            # Every x gets the same evenly spread noise, so the band is smooth and repeatable.
-            levels = (np.random.default_rng(0).permutation(chains * count) + 0.5) / (chains * count)
-            levels = levels.reshape(chains, count, 1)
-            noisy = bands.band(lambda at: posterior.observe(at, levels), points, chains * count, prob)
-            table[["lower", "upper"]] = noisy[["lower", "upper"]]
-        return table.set_axis(x.index) if isinstance(x, pd.Series | pd.DataFrame) else table
+        if not isinstance(self._posterior.family, Location) or len(np.unique(size)) != 1:
+            return indexed_like(self._row_band(Predictors((points,), (None,)), prob, size, False), x)
+        noisy = self._band(
+            lambda at: self._posterior.observe(Predictors((at,), (None,)), size[0], 0, True), points, prob
+        )
+        return indexed_like(noisy.assign(mean=self._curve_band(points, prob, 0, False)["mean"]), x)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Return estimates and diagnostics for the curve at five points, the noise and the hyperparameters.
 
         `intercept` is the curve at the left end, `change` how far it moves over the domain, and
-        `sigma` the root mean square of the noise's scale there.
+        `sigma` or `dispersion` the root mean square of the noise's size there.
         """
-        points = self._posterior.landmarks(5)
-        digits = next(
-            count for count in range(4, 18) if len({f"{x:.{count}g}" for x in points}) == len(points)
-        )
-        values = np.moveaxis(self._posterior.curve(points), -1, 0)
-        curve = {f"curve({x:.{digits}g})": draws for x, draws in zip(points, values, strict=True)}
-        return bands.describe(curve | self._posterior.parameters(), prob)
+        points = self._paths.landmarks(5)
+        names = zip(self._axis.labels(points), np.moveaxis(self._at(points), -1, 0), strict=True)
+        return bands.describe({f"curve({label})": draws for label, draws in names} | self._scalars(), prob)
+
+    def check_shape(self) -> ShapeCheck:
+        """Test whether the data contradict the shape and the bounds, and say where."""
+        return check_shape(self._posterior, self._observed, 0, self._axis)
 
     def plot(self, ax: "Axes | None" = None, prob: float = 0.95, kind: str = "curve") -> "Axes":
         """Draw the data, the mean and the band, on new axes unless `ax` is given. Returns the axes."""
-        grid = self._posterior.landmarks(400)
-        return plots.plot_band(
-            ax, self._x, self._y, grid, self.predict(grid, prob, kind=kind), f"{100 * prob:g}% {kind} band"
+        family, observed = self._posterior.family, self._observed
+        grid = self._axis.restore(self._paths.landmarks(400))
+        if kind == "observation" and family.size_name != "weights":
+            # Counts are drawn per unit, for a row of the median size.
+            size = np.quantile(observed.sizes(), 0.5, method="lower")
+            band = self.predict(grid, prob, kind=kind, **{family.size_name: size}) / size
+        else:
+            band = self.predict(grid, prob, kind=kind)
+        ax = plots.axes_or_new(ax)
+        plots.scatter(
+            ax, self._axis.restore(observed.predictors.x[0]), observed.per_unit(family), label="data"
         )
-
-    def to_arviz(self, pointwise: bool = True) -> Any:
-        """Return the fit as ArviZ holds it: `InferenceData` for ArviZ 0.x, a `DataTree` for 1.x.
-
-        Args:
-            pointwise: Whether to include the log likelihood and the posterior predictive draws,
-                which `loo` and predictive checks need. Each takes 8 bytes per row and draw.
-        """
-        return export.to_arviz(export.groups(self._posterior, self._x, self._y, pointwise))
+        plots.line_in_band(ax, grid, band, "posterior mean", f"{100 * prob:g}% {kind} band")
+        plots.label(ax, self._axis.name, observed.mean_name(family), legend=True)
+        return ax
 
     def __repr__(self) -> str:
-        chains, count = self._posterior.shape
         return (
-            f"<CurveFit: {self._y.name!r} {self.shape} in {self._x.name!r}, {len(self._x.values):,} rows, "
-            f"{self.prior} prior, {chains} chains of {count:,} draws>"
+            f"<CurveFit: {self._observed.y.name!r} {self.shape} in {self._axis.name!r}, "
+            f"{self.prior} prior, {self._extent()}>"
         )
+
+    def _scalars(self) -> dict[str, np.ndarray]:
+        start, end = self._ends()
+        own = {"intercept": start, "change": end - start}
+        return own | self._posterior.noise_parameters() | self._posterior.hyperparameters(0)
+
+    def _vectors(self) -> dict[str, tuple[str, Any, np.ndarray]]:
+        # Few enough that ArviZ's plots show every variable.
+        points = self._paths.landmarks(11)
+        return {
+            "curve": (
+                "x",
+                points if self._axis.origin is None else self._axis.labels(points),
+                self._at(points),
+            )
+        }

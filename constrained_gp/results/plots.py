@@ -1,42 +1,88 @@
-"""Plots. Matplotlib is slow to import, so it is imported on first use."""
+"""The parts of plots. Matplotlib is slow to import, so it is imported on first use.
 
-from typing import TYPE_CHECKING
+Users' text is never read as mathematics.
+"""
+
+import math
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from constrained_gp.columns import Column
-
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_LABELS = 40
 
 
-def plot_band(
-    ax: "Axes | None", x: Column, y: Column, grid: np.ndarray, band: pd.DataFrame, label: str
-) -> "Axes":
-    """Draw data under a mean and its band."""
+def axes_or_new(ax: "Axes | None") -> "Axes":
     import matplotlib.pyplot as plt
 
-    if ax is None:
-        ax = plt.subplots(layout="constrained")[1]
-    many = len(x.values) > 2000
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def panels(count: int) -> tuple["Figure", list["Axes"]]:
+    import matplotlib.pyplot as plt
+
+    columns = min(count, 3)
+    rows = math.ceil(count / columns)
+    figure = plt.figure(figsize=(4 * columns, 3.2 * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def scatter(ax: "Axes", x: Any, y: np.ndarray, color: Any = "0.5", label: str | None = None) -> None:
+    many = len(y) > 2000
     ax.scatter(
-        x.values,
-        y.values,
+        _plottable(x),
+        y,
         s=2 if many else 12,
-        color="0.5",
+        color=color,
         alpha=0.6,
         linewidths=0,
         rasterized=many,
-        label="data",
+        label=label,
     )
-    (line,) = ax.plot(grid, band["mean"], label="posterior mean")
+
+
+def line_in_band(ax: "Axes", x: Any, band: pd.DataFrame, label: str, band_label: str | None = None) -> Any:
+    """Draw a mean and its band, and return their colour."""
+    (line,) = ax.plot(_plottable(x), band["mean"], label=label)
+    colour = line.get_color()
     ax.fill_between(
-        grid, band["lower"], band["upper"], color=line.get_color(), alpha=0.3, linewidth=0, label=label
+        _plottable(x), band["lower"], band["upper"], color=colour, alpha=0.3, linewidth=0, label=band_label
     )
-    ax.set_xlabel(x.name, parse_math=False)
-    ax.set_ylabel(y.name, parse_math=False)
-    ax.legend(
-        frameon=False, loc="upper left" if band["mean"].iloc[0] < band["mean"].iloc[-1] else "upper right"
-    )
-    return ax
+    if isinstance(x, pd.TimedeltaIndex):
+        ax.xaxis.set_major_formatter(
+            lambda days, _: str(pd.Timedelta(days=days).round("ms")).removeprefix("0 days ")
+        )
+    if isinstance(x, pd.TimedeltaIndex | pd.DatetimeIndex):
+        ax.tick_params("x", labelrotation=30)
+    return colour
+
+
+def intervals(ax: "Axes", table: pd.DataFrame, title: str) -> None:
+    """Draw each row's mean and interval."""
+    places = np.arange(len(table))
+    ax.axvline(0, color="0.8", linewidth=1)
+    ax.hlines(places, table["lower"], table["upper"])
+    ax.plot(table["mean"], places, "o", markersize=4)
+    shown = slice(None) if len(table) <= _MOST_LABELS else slice(0)
+    ax.set_yticks(places[shown], [str(name) for name in table.index[shown]], parse_math=False)
+    ax.set_ylim(len(table), -1)
+    ax.set_xlabel(title, parse_math=False)
+
+
+def label(ax: "Axes", x: str, y: str, legend: bool = False) -> None:
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+    if legend:
+        # Finding the emptiest corner takes time in proportion to the points.
+        few = sum(np.size(part.get_offsets()) for part in ax.collections) < 20_000
+        for text in ax.legend(frameon=False, loc="best" if few else "upper center").get_texts():
+            text.set_parse_math(False)
+
+
+def _plottable(x: Any) -> Any:
+    """Matplotlib knows dates but not durations."""
+    return x / pd.Timedelta(days=1) if isinstance(x, pd.TimedeltaIndex) else x

@@ -33,6 +33,7 @@ class Tuning(NamedTuple):
     reference: Any
     spreads: Array  # of the hyperparameters' walk through frames
     extra_spreads: Array  # of any walks among the extra moves
+    crossing_spread: Array  # of their shift during a trajectory
 
 
 class Effort(NamedTuple):
@@ -63,9 +64,8 @@ class Block(ABC):
 
     def first_tuning(self, reference: Any) -> Tuning:
         size = len(self.hyperparameters)
-        return Tuning(
-            reference, *(metropolis.initial_spreads(kinds, size) for kinds in (1, self.extra_walks))
-        )
+        walk, extra = (metropolis.initial_spreads(kinds, size) for kinds in (1, self.extra_walks))
+        return Tuning(reference, walk, extra, walk[0])
 
     def learn(self, past: Past, likelihood: Quadratic) -> Any:
         """Return the block's reference, given the likelihood of its `coef`."""
@@ -128,4 +128,4 @@ class Block(ABC):
             self.sweeps,
             rate,
         )
-        return sites, Tuning(tuning.reference, spreads, extra_spreads), self.prepare(frame)
+        return sites, tuning._replace(spreads=spreads, extra_spreads=extra_spreads), self.prepare(frame)

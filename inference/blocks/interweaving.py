@@ -4,6 +4,7 @@ The coefficients are held at the knots that matter most to the data. At each oth
 departure from what those predict is rescaled as the prior would have it.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from constrained_gp import markov
 from constrained_gp.inference.blocks.base import Past
 from constrained_gp.models.threshold_prior import NUM_TRENDS, ThresholdField
 
@@ -33,8 +33,8 @@ def hierarchy(past: Past) -> Hierarchy:
     """Rank knots greedily by how much their remaining uncertainty would move the coefficients."""
 
     def sensitivity(field: ThresholdField) -> Array:
-        coef = field.coef()
-        return jnp.where(coef > 0, field.unlink(coef)[1], 0)
+        coef = field.tau * field.unit_coef()
+        return jnp.where(coef != 0, field.unlink(coef)[1], 0)
 
     fields, weights = past
     importance = jnp.sqrt(weights @ jax.vmap(sensitivity)(fields) ** 2)
@@ -42,7 +42,7 @@ def hierarchy(past: Past) -> Hierarchy:
     # The basis hardly changes at longer length scales, and would only lose precision.
     length_scale = jnp.minimum(jnp.exp(weights @ jnp.log(fields.length_scale)), 0.4)
     size = len(importance)
-    cholesky = markov.recursion(size, length_scale).cholesky()
+    cholesky = dataclasses.replace(fields, length_scale=length_scale).recursion().cholesky()
 
     def choose(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, Array, Array]]:
         # Projecting the factor, not the covariance, keeps small variances accurate in float32.
@@ -71,7 +71,7 @@ def carry(old: ThresholdField, new: ThresholdField, basis: Hierarchy, kind: Arra
     latent = old.latent()
     signed = old.link(latent)
     matched, new_slope = new.unlink(signed)
-    relinked = (latent > 0) | scales_negative
+    relinked = (old.cut(latent) != 0) | scales_negative
     matched = jnp.where(relinked, matched, latent)
     relink_ratio = jnp.where(relinked, old.unlink(signed)[1] / new_slope, 1)
 

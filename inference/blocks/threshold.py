@@ -9,28 +9,33 @@ from jax.scipy.linalg import solve_triangular
 
 from constrained_gp.inference.blocks import interweaving
 from constrained_gp.inference.blocks.base import Block, Conditional, Effort, Past, Tuning
-from constrained_gp.inference.frame import Frame, Quadratic
+from constrained_gp.inference.frame import Frame, Quadratic, factorise
 from constrained_gp.inference.moves import metropolis
 from constrained_gp.inference.moves.ellipse import window_ellipses
 from constrained_gp.inference.program import Curve, Position
 from constrained_gp.inference.staging import hoist
 from constrained_gp.models.threshold_prior import ThresholdField
-from constrained_gp.spline import knot_areas
 
 # A reference that is too wide only costs short steps; one that is too narrow traps the chain.
 _WIDENING = 10.0
 _INTERWEAVING_SWEEPS = 2
 _PRIOR_ELLIPSES = 3
+# A turning point can move far only with the field in tow, which is what the walk through frames does.
+_LEANING_SWEEPS = 6
 # Roughly that of the unconstrained sharpness and length scale.
 _HYPERPRIOR_SPREAD = 1.5
 
 
 class Reference(NamedTuple):
-    """A Gaussian likelihood for the signed slopes, with curvature ``root @ root.T``."""
+    """A Gaussian likelihood for `coef`, with curvature ``root @ root.T``, and `coef` linearised."""
 
     centre: Array
     gradient: Array
     root: Array
+    # Before any lean, a coefficient is about ``size + gain * (link(latent) - signed)``.
+    size: Array
+    gain: Array
+    signed: Array
     hierarchy: interweaving.Hierarchy
 
 
@@ -42,34 +47,39 @@ class ThresholdBlock(Block):
     extra_walks = len(interweaving.HELD_KNOTS)
 
     def __init__(self, curve: Curve) -> None:
-        super().__init__(curve, ("normals",), ("tau", "sharpness", "length_scale"))
+        super().__init__(curve, ("normals",), ("tau", "sharpness", "length_scale", "mode", "width"))
+        if curve.field.lean is not None:
+            self.sweeps = _LEANING_SWEEPS
 
     def learn(self, past: Past, likelihood: Quadratic) -> Reference:
         fields, weights = past
-        signed = jax.vmap(lambda field: field.coef() + field.link(jnp.minimum(field.latent(), 0)))(fields)
-        centre = weights @ signed
-        spread, coef_spread = signed - centre, jnp.maximum(signed, 0) - likelihood.centre
+        sizes, latent = jax.vmap(lambda field: (field.tau * field.unit_coef(), field.latent()))(fields)
+        signed = sizes + fields.tau[:, None] * (latent - fields.cut(latent))
+        size, middle = weights @ sizes, weights @ signed
+        spread = signed - middle
         # Where a knot switches on and off, its coefficient follows the signed slope only in part.
         # What that leaves unexplained counts as extra noise in the data.
-        tiny = 1e-10 * centre**2 + 1e-30
-        gain = (weights @ (spread * coef_spread) + tiny * (centre > 0)) / (weights @ spread**2 + tiny)
-        unexplained = coef_spread - gain * spread
+        tiny = 1e-10 * middle**2 + 1e-30
+        gain = (weights @ (spread * (sizes - size)) + tiny * (fields.cut(middle) != 0)) / (
+            weights @ spread**2 + tiny
+        )
+        unexplained = fields.leaned(sizes - size - gain * spread)
         blur = _WIDENING * unexplained.T @ (weights[:, None] * unexplained)
         # Working with a square root keeps the curvature positive in float32.
         values, vectors = jnp.linalg.eigh(likelihood.curvature)
         root = vectors * jnp.sqrt(jnp.maximum(values, 0))
-        blurring = Frame.from_precision(jnp.eye(len(centre)) + root.T @ blur @ root, centre).cholesky
-        root = solve_triangular(blurring, root.T, lower=True).T
+        root = solve_triangular(factorise(jnp.eye(len(size)) + root.T @ blur @ root), root.T, lower=True).T
         gradient = likelihood.gradient - root @ (root.T @ (blur @ likelihood.gradient))
-        return Reference(centre, gain * gradient, gain[:, None] * root, interweaving.hierarchy(past))
+        return Reference(likelihood.centre, gradient, root, size, gain, middle, interweaving.hierarchy(past))
 
     def frame(self, field: ThresholdField, reference: Reference) -> Frame:
-        latent, slope = field.unlink(reference.centre)
+        latent, slope = field.unlink(reference.signed)
+        slope, root = field.leaned(reference.gain * slope), reference.root
         # In reverse order, each whitened coordinate is an innovation given the knots to its left.
-        factor = field.factor()[:, ::-1]
-        root = slope[:, None] * reference.root
+        factor = slope[:, None] * field.factor()[:, ::-1]
         seen = root.T @ factor
-        linear = (slope * reference.gradient + root @ (latent @ root)) @ factor
+        shortfall = reference.centre - (field.leaned(reference.size) - slope * latent)
+        linear = (reference.gradient + root @ (shortfall @ root)) @ factor
         return Frame.from_precision(jnp.eye(len(linear)) + seen.T @ seen, linear)
 
     def prepare(self, frame: Frame) -> Frame:
@@ -94,7 +104,7 @@ class ThresholdBlock(Block):
         if "tau" not in sites:
             return moved, log_jacobian
         old, new = target.field(sites), target.field(moved)
-        slopes = jnp.maximum(reference.centre, 0)
+        slopes = jnp.abs(old.cut(reference.signed))
         typical = (slopes @ slopes + 1e-8) / (slopes.sum() + 1e-6)
         height = old.unlink(typical)[0]
         before, after = old.sharpness * height, new.sharpness * height * jnp.exp(moved["tau"] - sites["tau"])
@@ -125,8 +135,7 @@ class ThresholdBlock(Block):
         roles = [role for role in self.hyperparameters if role != "tau"]
 
         def log_size(sites: Position) -> Array:
-            coef = target.field(sites).unit_coef()
-            return jnp.log(coef @ knot_areas(len(coef)) + 0.01)
+            return jnp.log(target.field(sites).extent() + 0.01)
 
         log_rise = sites["tau"] + log_size(sites)
 

@@ -2,7 +2,8 @@
 
 Only the excess is integrated numerically, so steps can be long where the normal fits well.
 
-Reference: Shahbaba, Lan, Johnson and Neal (2014), Split Hamiltonian Monte Carlo.
+References: Shahbaba, Lan, Johnson and Neal (2014), Split Hamiltonian Monte Carlo. Nilmeier, Crooks,
+Minh and Chodera (2011), Nonequilibrium candidate Monte Carlo.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from constrained_gp.inference.moves.randomness import acceptance, normals_and_uniforms, select
+from constrained_gp.inference.moves.randomness import acceptance, normals_and_uniforms
 from constrained_gp.inference.staging import fuse, hoist
 
 _TARGET_ACCEPTANCE = 0.75
@@ -22,34 +23,48 @@ def hamiltonian(
     excess: Callable[[Array], Array],
     start: Array,
     step_size: Array,
-    duration: float,
-    max_steps: int,
+    steps: Array,
+    other_excess: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, Array, Array]:
-    """Run one trajectory. Returns the new point, its excess and the acceptance probability."""
-    force = hoist(jax.grad(excess), start)
-    (start_momentum,), (levels,) = normals_and_uniforms(key, 1, len(start), 2)
+    """Run one trajectory. With `other_excess`, run a second, which crosses to that density.
 
-    def trajectory() -> tuple[Array, Array, Array]:
-        steps = jnp.clip(jnp.ceil(duration / step_size), 1, max_steps).astype(int)
+    On the way the force turns gradually into the other's, so stiff directions keep up where a jump would
+    leave them behind. Returns the new point, and each trajectory's acceptance probability and verdict.
+    """
+    excesses = [excess] if other_excess is None else [excess, other_excess]
+    forces = [hoist(jax.grad(function), start) for function in excesses]
+
+    def either(use_other: Array, functions: list, point: Array) -> Array:
+        return lax.cond(use_other, functions[1], functions[0], point) if other_excess else functions[0](point)
+
+    def trajectory(start: Array, noise: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        crosses, start_momentum, levels = noise
         # Short steps now and then get a chain through places that are stiffer than most.
-        step = step_size * (0.2 + 1.6 * levels[0])
+        step = step_size * jnp.where(crosses, 0.3 + 0.8 * levels[0], 0.2 + 1.6 * levels[0])
         cosine, sine = jnp.cos(step), jnp.sin(step)
 
         def kick_and_turn(index: Array, phase: tuple[Array, Array]) -> tuple[Array, Array]:
             point, momentum = phase
-            last = index == steps
-            momentum = momentum + jnp.where(last | (index == 0), step / 2, step) * force(point)
+            last, done, force = index == steps, index / steps, forces[0](point)
+            if other_excess:
+                force += (
+                    done**2 * (3 - 2 * done) * (either(crosses, [lambda _: force, forces[1]], point) - force)
+                )
+            momentum = momentum + jnp.where(last | (index == 0), step / 2, step) * force
             keep, swap = jnp.where(last, 1, cosine), jnp.where(last, 0, sine)
             return keep * point + swap * momentum, keep * momentum - swap * point
 
         end, momentum = lax.fori_loop(0, steps + 1, kick_and_turn, (start, start_momentum))
-        # A loop, so that the density is compiled once.
-        start_value, end_value = lax.map(excess, jnp.stack([start, end]))
+        # A loop, so that each density is compiled once.
+        ends = (jnp.stack([False, crosses]), jnp.stack([start, end]))
+        start_value, end_value = lax.map(lambda pair: either(pair[0], excesses, pair[1]), ends)
         released = jnp.sum(start**2 - end**2 + start_momentum**2 - momentum**2) / 2
         probability = acceptance(end_value - start_value + released)
-        return *select(levels[1] < probability, (end, end_value), (start, start_value)), probability
+        return jnp.where(levels[1] < probability, end, start), (probability, levels[1] < probability)
 
-    return fuse(trajectory)
+    noise = (jnp.arange(len(excesses)) > 0, *normals_and_uniforms(key, len(excesses), len(start), 2))
+    point, outcomes = fuse(lambda: lax.scan(trajectory, start, noise))
+    return point, *outcomes
 
 
 def adapt_step_size(step_size: Array, probability: Array, rate: Array) -> Array:

@@ -23,6 +23,12 @@ def initial_spreads(kinds: int, dimension: int) -> Array:
     return jnp.tile(0.4 * jnp.eye(dimension), (kinds, 1, 1))
 
 
+def adapt_spread(spread: Array, normal: Array, probability: Array, rate: Array) -> Array:
+    """Stretch or shrink `spread` along the shift that `normal` gave."""
+    stretch = jnp.sqrt(1 + 2 * rate * (probability - _TARGET_ACCEPTANCE)) - 1
+    return spread + stretch * jnp.outer(jnp.sum(spread * normal, 1), normal) / jnp.sum(normal**2)
+
+
 def random_walk(
     key: Array,
     carry: Callable[[State, Array, Array], tuple[State, Array]],
@@ -50,8 +56,7 @@ def random_walk(
         proposed, log_jacobian = carry(state, kind, shift)
         proposed_value = log_density(proposed)
         probability = acceptance(proposed_value - value + log_jacobian)
-        stretch = jnp.sqrt(1 + 2 * rate * (probability - _TARGET_ACCEPTANCE)) - 1
-        spread = spread + stretch * jnp.outer(shift, normal) / jnp.sum(normal**2)
+        spread = adapt_spread(spread, normal, probability, rate)
         state, value = select(level[0] < probability, (proposed, proposed_value), (state, value))
         return (state, value, lax.dynamic_update_index_in_dim(spreads, spread, kind, 0)), None
 

@@ -1,0 +1,201 @@
+"""`fit_sparse`: sparse linear regression, from data in the user's units to a result."""
+
+import numbers
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from constrained_gp import checks
+from constrained_gp.columns import check_paired, find_columns, read_column, read_matrix
+from constrained_gp.fitting.sampling import Job, Sampling, Verdict, judge_mixing
+from constrained_gp.inference.runner import Sites, single_threaded
+from constrained_gp.inference.sparse import pilot
+from constrained_gp.inference.sparse.chain import Inputs, SparseMethod
+from constrained_gp.inference.sparse.pairs import Partners, find_partners
+from constrained_gp.models import error_law
+from constrained_gp.models.families import FAMILIES
+from constrained_gp.models.rows import Predictors, padded_length
+from constrained_gp.models.sparse import SparseData, size_ratio
+from constrained_gp.results.posterior import Scale
+from constrained_gp.results.result import Observed
+from constrained_gp.results.sparse_fit import SparseFit
+from constrained_gp.results.sparse_posterior import SparsePosterior, inclusion_by_chain
+
+MAX_SLOTS, MAX_ATOMS = 768, 96
+MAX_DISAGREEMENT = 0.1
+_FIRST_SLOTS = 24
+
+
+def fit_sparse(
+    X: Any,
+    y: Any,
+    *,
+    family: str = "symmetric",
+    keep: Sequence[Any] = (),
+    expected_size: float | None = None,
+    num_chains: int = 4,
+    num_warmup: int | None = None,
+    num_samples: int | None = None,
+    seed: int = 0,
+    progress_bar: bool = True,
+    devices: Sequence[jax.Device] | None = None,
+) -> SparseFit:
+    """Fit a linear regression with an intercept, in which most coefficients are exactly zero.
+
+    Args:
+        X: An array or a data frame, with a row for each response. Columns may outnumber rows.
+        y: The response.
+        family: "symmetric" learns the error's law, assuming only that it is symmetric. "gaussian" does not.
+        keep: Columns that are in every model: names for a data frame, positions for an array.
+        expected_size: The prior mean of the number of other columns in the model. By default each
+            further one costs a factor of ``columns ** -0.2``.
+
+    The other options are those of `fit`.
+
+    Warns:
+        ConvergenceWarning: If chains differ by over 0.1 on an inclusion probability, or the fitted values
+            have not converged.
+    """
+    sampling = Sampling("elliptical", num_chains, num_warmup, num_samples, seed, progress_bar, devices)
+    checks.check_choice("family", family, ("symmetric", "gaussian"))
+    check_paired({"X": X, "y": y})
+    (names, matrix), response = read_matrix(X, "X"), read_column(y, "y", times=False)
+    if len(matrix) < 3:
+        raise ValueError(f"A regression and its noise need at least 3 rows, got {len(matrix)}.")
+    # Sorted rows give the same draws in whatever order they came.
+    order = np.lexsort((*matrix.T[:8], response.values))
+    rows, values = matrix[order], response.values[order]
+    ranges = np.ptp(rows, 0)
+    varies, centres = ranges > 0, rows.mean(0)
+    rows = (rows - centres) / np.where(varies, ranges, np.inf)
+    spreads = np.where(varies, rows.std(0), 1)
+    kept = np.unique(find_columns(names, [keep] if np.isscalar(keep) else keep))
+    if not varies[kept].all():
+        raise ValueError(
+            f"keep names the constant column {names[kept[~varies[kept]][0]]!r}. "
+            "There is already an intercept."
+        )
+
+    scale = Scale.of(values)
+    # The slab's scale is y's, which outliers must not inflate.
+    robust = 1.4826 * np.median(np.abs(values - np.median(values)))
+    scale = Scale(np.median(values), robust or scale.spread)
+    columns = np.vstack([np.ones(len(rows)), (rows / spreads).T])
+    is_free = np.append(False, varies)
+    is_free[kept + 1] = False
+    ratio = size_ratio(is_free.sum(), _check_size(expected_size, is_free.sum()))
+    num_atoms = 1 if family == "gaussian" else error_law.NUM_ATOMS
+    sites, doubts = _sample(
+        sampling, columns, scale.standardise(values), np.append(0, kept + 1), is_free, ratio, num_atoms
+    )
+    for warning in doubts:
+        warnings.warn(warning, stacklevel=2)
+
+    index, coefficients = sites.pop("index")[..., 1:], sites.pop("values")
+    sites |= {
+        "level": coefficients[..., 0],
+        "values": coefficients[..., 1:],
+        "index": np.where(index < len(columns), index - 1, -1),
+    }
+    if family == "gaussian":
+        sites["log_noise"] = np.log(sites["scales"][..., 0])
+    posterior = SparsePosterior(
+        FAMILIES[family], scale, sites, centres=centres, spreads=np.where(varies, ranges * spreads, 1)
+    )
+    return SparseFit(posterior, Observed(Predictors((), (), matrix), response, None), names)
+
+
+def _check_size(expected_size: float | None, num_free: int) -> float | None:
+    if expected_size is not None and not (
+        isinstance(expected_size, numbers.Real) and 0 < expected_size < num_free
+    ):
+        raise ValueError(
+            f"expected_size must lie between 0 and the {num_free} columns that may be chosen, "
+            f"got {expected_size!r}."
+        )
+    return expected_size
+
+
+def _sample(
+    sampling: Sampling,
+    columns: np.ndarray,
+    y: np.ndarray,
+    fixed: np.ndarray,
+    is_free: np.ndarray,
+    ratio: float,
+    num_atoms: int,
+) -> tuple[Sites, list[Warning]]:
+    """Sample, and start again with more room if a cap on the support, the atoms or their scales binds."""
+    with single_threaded():
+        partners = find_partners(columns, is_free)
+        start = pilot.search(columns, y, fixed, is_free, partners)
+    # Two slots spare let a pair enter, and show that the cap does not bind.
+    enough, num_slots = len(fixed) + is_free.sum() + 2, _FIRST_SLOTS
+    while num_slots < min(1.5 * len(start.held) + 4, enough):
+        num_slots *= 2
+    watched = np.pad(columns[:, np.linspace(0, len(y) - 1, 8).astype(int)], ((0, 1), (0, 0)))
+
+    def caps(sites: Sites) -> tuple[bool, bool]:
+        is_full = (sites["index"] < len(columns)).all(-1).mean() > 0.001
+        return is_full, num_atoms > 1 and sites["weights"][..., -1].mean() > error_law.MAX_LAST_WEIGHT
+
+    def judge(sites: Sites) -> Verdict:
+        if any(caps(sites)):
+            return Verdict()
+        index = np.minimum(sites["index"], len(columns))
+        gap = np.ptp(inclusion_by_chain(index, len(columns) + 1)[:, :-1], 0).max()
+        if gap > MAX_DISAGREEMENT:
+            return Verdict(
+                f"chains differ by {gap:.2f} on an inclusion (should be {MAX_DISAGREEMENT} at most)"
+            )
+        return judge_mixing(np.stack([np.sum(row[index] * sites["values"], -1) for row in watched.T], -1))
+
+    while True:
+        if num_slots > MAX_SLOTS or num_atoms > MAX_ATOMS:
+            raise ValueError(
+                f"The fit needs over {MAX_SLOTS} columns at once, or over {MAX_ATOMS} normals for its error. "
+                "These are the limits: the model is for few signals."
+            )
+        inputs = padded_inputs(columns, y, is_free, ratio, partners, start, num_slots)
+        sites, doubts = sampling.run(
+            Job(SparseMethod(num_atoms), inputs, judge, 2 * num_slots + 3 * num_atoms)
+        )
+        index, values = sites["index"][0, -1], sites["values"][0, -1]
+        end = pilot.describe(columns, y, index[index < len(columns)], values[index < len(columns)])
+        more_slots, more_atoms = caps(sites)
+        too_wide = end.scale < start.scale / 3 and len(end.held) < len(y) / 2
+        if not (more_slots or more_atoms or too_wide):
+            return sites, doubts
+        num_slots, num_atoms = num_slots * (1 + more_slots), num_atoms * (1 + more_atoms)
+        start = end if too_wide else start
+
+
+def padded_inputs(
+    columns: np.ndarray,
+    y: np.ndarray,
+    is_free: np.ndarray,
+    ratio: float,
+    partners: Partners,
+    start: pilot.Pilot,
+    num_slots: int,
+) -> Inputs:
+    """Pad to shapes that repeat, so that like data compile nothing."""
+    spare_columns, spare_rows = (padded_length(count, 8) - count for count in (len(columns) + 1, len(y)))
+    spare_columns, spare_slots = spare_columns + 1, num_slots - len(start.held)
+    data = SparseData(
+        np.pad(columns, ((0, spare_columns), (0, spare_rows))),
+        np.pad(y, (0, spare_rows)),
+        np.pad(np.ones_like(y), (0, spare_rows)),
+        np.pad(is_free, (0, spare_columns)),
+        np.array(ratio),
+        error_law.AtomRange(*map(np.array, error_law.AtomRange.around(start.scale, start.largest))),
+    )
+    partners = Partners(
+        np.append(partners.mate, len(columns) + np.arange(spare_columns)),
+        np.pad(partners.product, (0, spare_columns)),
+    )
+    index = np.pad(start.held, (0, spare_slots), constant_values=data.blank)
+    return Inputs(data, partners, index, np.pad(start.values, (0, spare_slots)), np.array(start.scale))

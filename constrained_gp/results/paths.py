@@ -1,0 +1,73 @@
+"""Draws of one spline, on and past its domain."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from constrained_gp import spline
+from constrained_gp.models.priors import PRIORS
+from constrained_gp.models.shapes import Shape
+
+# Past an end, cells widen by this factor. After the last, some 60 spans out, draws go on straight.
+_GROWTH, _NUM_CELLS = 1.2, 36
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """`sites` holds the curve's own sites, by role. Its control points stay within `bounds`."""
+
+    shape: Shape
+    prior: str
+    knots: np.ndarray
+    bounds: tuple[float, float]
+    sites: dict[str, np.ndarray]
+
+    def at(self, x: np.ndarray, derivative: int = 0) -> np.ndarray:
+        """Return an array (chain, draw, len(x))."""
+        design = spline.locate(x, self.knots, derivative)
+        values = spline.evaluate(self.sites["control_points"], design, derivative)
+        for side, outside in enumerate((x < self.knots[0], x > self.knots[-1])):
+            if outside.any():
+                knots, points = self._extensions[side]
+                outwards = 2 * side - 1
+                design = spline.locate(outwards * (x[outside] - self.knots[-side]), knots, derivative)
+                values[..., outside] = outwards**derivative * spline.evaluate(points, design, derivative)
+        return values
+
+    def landmarks(self, count: int) -> np.ndarray:
+        """`count` points across the domain, spaced as the knots are."""
+        return np.interp(np.linspace(0, len(self.knots) - 1, count), np.arange(len(self.knots)), self.knots)
+
+    @functools.cached_property
+    def _extensions(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [self._extend(side) for side in (0, 1)]
+
+    def _extend(self, side: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the knots and control points past one end, as a spline in the distance from it."""
+        outwards, num_cells, end = 2 * side - 1, len(self.knots) - 1, self.knots[[-side]]
+        steps = _GROWTH ** np.arange(_NUM_CELLS) / max(num_cells, 50)
+        reach = np.append(0, np.cumsum(steps))
+        rng = np.random.default_rng(side)
+        coef = PRIORS[self.prior].carry_on(self.sites["edges"][..., side, :], steps, rng, self.shape.signed)
+        # The link is exponential, so a few draws would otherwise swamp the mean.
+        largest = self.sites["steepest"]
+        cap = 2 * np.maximum(largest, np.quantile(largest, 0.9))[..., None]
+        coef = np.clip(coef, -cap, cap)
+
+        # The knots go on at the spacing that they end with.
+        unit = np.diff(self.knots)[-side] * num_cells
+        start, slope = self.at(end), unit * self.at(end, 1)
+        slopes = np.concatenate(
+            [slope, self.shape.carry(slope, coef, side + outwards * reach, self.sites)], -1
+        )
+        rises = outwards * slopes * spline.knot_areas_at(reach)
+        points = np.concatenate([start, start + np.cumsum(rises, -1)], -1)
+        # A bound holds out here too, unless that would break the shape.
+        low, high = self.bounds
+        low, high = -np.inf if self.shape.bend < 0 else low, np.inf if self.shape.bend > 0 else high
+        points = np.clip(points, low, high)
+        # A draw that is heading for a bound must not go on straight through it.
+        heading = np.where(points[..., -1] > points[..., -2], high, low)
+        points[..., -1] = np.where(np.isfinite(heading), points[..., -2], points[..., -1])
+        return unit * reach, points

@@ -1,0 +1,48 @@
+"""Posterior draws of a sparse regression."""
+
+import functools
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import sparse
+
+from constrained_gp.models.error_law import Mixture
+from constrained_gp.results.posterior import Posterior
+
+
+@dataclass(frozen=True, eq=False)
+class SparsePosterior(Posterior):
+    """The sites `index` and `values` hold each slot's column of X, or -1, and its scaled coefficient."""
+
+    centres: np.ndarray = field(kw_only=True)  # of the columns
+    spreads: np.ndarray = field(kw_only=True)
+
+    @functools.cached_property
+    def matrix(self) -> sparse.csc_array:
+        """The standardised coefficients, (draw, column)."""
+        index, values = (self.sites[name].reshape(np.prod(self.shape), -1) for name in ("index", "values"))
+        draws, slots = np.nonzero(index >= 0)
+        return sparse.csc_array(
+            (values[draws, slots], (draws, index[draws, slots])), (len(index), len(self.centres))
+        )
+
+    @property
+    def mixture(self) -> Mixture:
+        """The law of the standardised error."""
+        return Mixture.of(self.sites)
+
+    def linear_part(self, columns: np.ndarray) -> np.ndarray:
+        return (self.matrix @ ((columns - self.centres) / self.spreads).T).reshape(*self.shape, -1)
+
+    def coefficients(self, columns: np.ndarray) -> np.ndarray:
+        """Draws of some columns' coefficients, in the user's units."""
+        return (self.matrix[:, columns].toarray() * (self.scale.spread / self.spreads[columns])).reshape(
+            *self.shape, -1
+        )
+
+
+def inclusion_by_chain(index: np.ndarray, num_columns: int) -> np.ndarray:
+    """Return the share of each chain's draws that hold each column."""
+    return (
+        np.array([np.bincount(chain[chain >= 0], minlength=num_columns) for chain in index]) / index.shape[1]
+    )

@@ -1,0 +1,118 @@
+"""Estimators for scikit-learn, which this module alone needs. Each keeps its full result in `result_`."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from constrained_gp import checks, fit, fit_sparse
+
+
+class _CurveEstimator(BaseEstimator):
+    def __init__(
+        self,
+        shape: str | tuple[str, ...] = "increasing",
+        *,
+        feature: int | None = None,
+        options: dict[str, Any] | None = None,
+        random_state: int = 0,
+    ) -> None:
+        self.shape, self.feature, self.options, self.random_state = shape, feature, options, random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # One feature and a fixed shape cannot suit arbitrary data.
+        (tags.regressor_tags or tags.classifier_tags).poor_score = True
+        return tags
+
+    def _fit(self, X: np.ndarray, y: np.ndarray, **fixed: Any) -> Self:
+        self.result_ = fit(self._column(X), y, self.shape, **_options(self) | fixed)
+        return self
+
+    def _mean(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.result_.predict(self._column(validate_data(self, X, reset=False)))["mean"].to_numpy(
+            copy=True
+        )
+
+    def _column(self, X: np.ndarray) -> np.ndarray:
+        if self.feature is None and X.shape[1] != 1:
+            raise ValueError(f"X has {X.shape[1]} features, and a curve takes one. Choose it with `feature`.")
+        return X[:, checks.check_count("feature", self.feature or 0, 0, X.shape[1] - 1)]
+
+
+class ShapeRegressor(RegressorMixin, _CurveEstimator):
+    """`fit` as a regressor.
+
+    Args:
+        shape: The curve's shape.
+        feature: The position of the column to use, if X has several.
+        options: Any further options of `fit`, such as ``{"family": "poisson"}``.
+        random_state: The seed.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        return self._fit(*validate_data(self, X, y, y_numeric=True, ensure_min_samples=3))
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._mean(X)
+
+
+class ShapeClassifier(ClassifierMixin, _CurveEstimator):
+    """`fit` with the Bernoulli family, for two classes. The shape is that of ``classes_[1]``'s log odds.
+
+    Its parameters are those of `ShapeRegressor`.
+    """
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, ensure_min_samples=3)
+        if (kind := type_of_target(y, "y", raise_unknown=True)) != "binary":
+            raise ValueError(f"Only binary classification is supported. The target is {kind}.")
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("y has only one class.")
+        return self._fit(X, codes, family="bernoulli")
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        probability = self._mean(X)
+        return np.column_stack([1 - probability, probability])
+
+    def predict(self, X: Any) -> np.ndarray:
+        chosen = self.predict_proba(X).argmax(1)
+        return self.classes_[chosen]
+
+
+class SparseRegressor(RegressorMixin, BaseEstimator):
+    """`fit_sparse` as a regressor, with the posterior means in `coef_` and `intercept_`, and `inclusion_`.
+
+    Args:
+        options: Any options of `fit_sparse`. Columns to `keep` are given by position.
+        random_state: The seed.
+    """
+
+    def __init__(self, *, options: dict[str, Any] | None = None, random_state: int = 0) -> None:
+        self.options, self.random_state = options, random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.result_ = fit_sparse(
+            *validate_data(self, X, y, y_numeric=True, ensure_min_samples=3), **_options(self)
+        )
+        self.coef_, self.inclusion_ = self.result_.coefficients()[["mean", "inclusion"]].to_numpy(copy=True).T
+        self.intercept_ = self.result_.predict(np.zeros((1, len(self.coef_))))["mean"][0]
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False) @ self.coef_ + self.intercept_
+
+
+def _options(estimator: Any) -> dict[str, Any]:
+    return {"progress_bar": False, "seed": estimator.random_state or 0} | (estimator.options or {})

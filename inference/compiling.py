@@ -1,0 +1,124 @@
+"""Compiles samplers once a process, and keeps the result in JAX's cache for later processes."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import platformdirs
+from jax import lax
+from jax.experimental.compilation_cache import compilation_cache
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as Spec
+
+from constrained_gp.inference.samplers import Buildable, Clock
+
+# NumPyro's handlers are global, so only one thread may trace at a time.
+_TRACING = threading.Lock()
+_COUNT = np.int64(0)
+
+
+class Compiled(NamedTuple):
+    """`Sampler.start` and `Sampler.advance`."""
+
+    start: Callable[..., Any]
+    advance: Callable[..., Any]
+
+
+def signature(data: Any) -> tuple:
+    """Data with equal signatures share compiled code."""
+    leaves, tree = jax.tree.flatten(data)
+    return tree, tuple(jax.ShapeDtypeStruct(np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
+
+
+def in_x64(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The precision setting belongs to a thread, so each worker sets its own."""
+
+    def run(*args: Any) -> Any:
+        with jax.enable_x64(True):
+            return function(*args)
+
+    return run
+
+
+@functools.lru_cache(maxsize=32)
+def for_one_chain(method: Buildable, shapes: tuple, device: jax.Device) -> Compiled:
+    sampler = method.build()
+    return _compile(jax.jit(sampler.start), jax.jit(sampler.advance), np.zeros(2, np.uint32), shapes, device)
+
+
+@functools.lru_cache(maxsize=32)
+def for_lanes(method: Buildable, shapes: tuple, num_lanes: int, mesh: Mesh) -> Compiled:
+    """A lane is one chain. Seeds and states have a leading axis of lanes, which is split over the mesh.
+
+    The data are a pair: each lane's group, and the groups' data along a leading axis.
+    """
+    sampler, device = method.build(), mesh.local_devices[0]
+
+    def over_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
+        def on_device(own: Any, groups: jax.Array, shared: tuple, data: Any) -> Any:
+            def lane(pair: tuple) -> Any:
+                return function(
+                    pair[0], *shared, jax.tree.map(lambda leaf: leaf[pair[1] if len(leaf) > 1 else 0], data)
+                )
+
+            # Batching fills a GPU. On a CPU it would only stop loops from being fused.
+            return lax.map(lane, (own, groups)) if device.platform == "cpu" else jax.vmap(lane)((own, groups))
+
+        specs = (Spec("lane"), Spec("lane"), Spec(), Spec())
+        mapped = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=Spec("lane"), check_vma=False)
+        return lambda own, *rest: mapped(own, rest[-1][0], rest[:-1], rest[-1][1])
+
+    split, whole = NamedSharding(mesh, Spec("lane")), NamedSharding(mesh, Spec())
+    start = jax.jit(over_lanes(sampler.start), in_shardings=whole, out_shardings=split)
+    # Every process gets all draws.
+    advance = jax.jit(
+        over_lanes(sampler.advance), in_shardings=(split, whole, whole, whole), out_shardings=(split, whole)
+    )
+    return _compile(start, advance, np.zeros((num_lanes, 2), np.uint32), shapes, device)
+
+
+def _compile(start: Any, advance: Any, seeds: np.ndarray, shapes: tuple, device: jax.Device) -> Compiled:
+    data = jax.tree.unflatten(*shapes)
+    with (
+        _TRACING,
+        jax.enable_x64(True),
+        jax.default_device(device),
+        _disk_cache(),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        lowered = start.lower(seeds, data)
+        compiling = pool.submit(in_x64(lowered.compile))
+        advancing = advance.lower(lowered.out_info, Clock(_COUNT, _COUNT), _COUNT, data).compile()
+        return Compiled(compiling.result(), advancing)
+
+
+@contextlib.contextmanager
+def _disk_cache() -> Iterator[None]:
+    """Give JAX's cache a folder for now, unless the user has chosen one or switched the cache off."""
+    # Code for one processor can crash another that shares the home folder.
+    processor = hashlib.sha256(repr(np.show_config("dicts")["SIMD Extensions"]).encode()).hexdigest()[:12]
+    folder, settings = platformdirs.user_cache_path("constrained-gp") / processor, jax.config.values
+    wanted = settings["jax_compilation_cache_dir"] is None and settings["jax_enable_compilation_cache"]
+    if wanted:
+        with contextlib.suppress(OSError):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+    if not (wanted and os.access(folder, os.W_OK)):
+        yield
+        return
+    try:
+        _use_folder(str(folder))
+        yield
+    finally:
+        _use_folder(None)
+
+
+def _use_folder(folder: str | None) -> None:
+    jax.config.update("jax_compilation_cache_dir", folder)
+    compilation_cache.reset_cache()

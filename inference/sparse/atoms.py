@@ -1,0 +1,53 @@
+"""Updates the error's mixture, through labels that are drawn for the purpose and then dropped."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from constrained_gp.distributions import interval
+from constrained_gp.distributions.sequential import uniforms
+from constrained_gp.models.error_law import AtomRange, Mixture, break_stick
+
+_SCALE_STEPS = 4
+
+
+def update_atoms(
+    key: Array, mixture: Mixture, residuals: Array, is_row: Array, allowed: AtomRange
+) -> Mixture:
+    """A single atom stays at zero, which makes the error normal."""
+    num_atoms, (row_key, atom_key) = len(mixture.weights), jax.random.split(key)
+    row_levels = uniforms(row_key, (num_atoms, len(residuals) + 2))
+    levels = uniforms(atom_key, (2 + 2 * _SCALE_STEPS, num_atoms))
+    totals = jnp.tril(jnp.ones((2 * num_atoms,) * 2)) @ mixture.components(residuals)[0]
+    normal = jnp.sum(totals[:-1] < row_levels[0, 2:] * totals[-1], 0)
+    atom, signed = normal % num_atoms, jnp.where(normal < num_atoms, residuals, -residuals)
+    members = (atom == jnp.arange(num_atoms)[:, None]) * is_row
+    counts = members.sum(1)
+
+    weights, locations = mixture.weights, mixture.locations
+    if num_atoms > 1:
+        # Each share of the stick is a ratio of gammas of whole shape, and so of sums of exponentials.
+        times = -jnp.log(row_levels[1:])
+        later = (atom > jnp.arange(num_atoms - 1)[:, None]) * is_row
+        own, rest = (
+            times[:, 0] + jnp.sum(members[:-1] * times[:, 2:], 1),
+            times[:, 1] + jnp.sum(later * times[:, 2:], 1),
+        )
+        weights = break_stick(own / (own + rest))
+        mean, spread = (
+            members @ signed / jnp.maximum(counts, 1),
+            mixture.scales / jnp.sqrt(jnp.maximum(counts, 1)),
+        )
+        drawn = interval.quantile(levels[0], -allowed.reach / spread, allowed.reach / spread, mean / spread)[
+            0
+        ]
+        locations = jnp.where(counts > 0, mean + spread * drawn, allowed.reach * levels[0])
+
+    squares = jnp.sum(members * (signed - locations[:, None]) ** 2, 1)
+    low, high, log_scale = jnp.log(allowed.narrowest), jnp.log(allowed.widest), jnp.log(mixture.scales)
+    for step, level in levels[2:].reshape(_SCALE_STEPS, 2, num_atoms):
+        moved = log_scale + (2 * step - 1) * 3 / jnp.sqrt(counts + 1)
+        gain = counts * (log_scale - moved) + squares / 2 * (jnp.exp(-2 * log_scale) - jnp.exp(-2 * moved))
+        log_scale = jnp.where((jnp.log(level) < gain) & (low < moved) & (moved < high), moved, log_scale)
+    log_scale = jnp.where(counts > 0, log_scale, low + (high - low) * levels[1])
+    return Mixture(weights, jnp.abs(locations), jnp.exp(log_scale))

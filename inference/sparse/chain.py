@@ -1,0 +1,104 @@
+"""One iteration of the sparse chain, as a sampler for the runner."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from constrained_gp.distributions.sequential import uniforms
+from constrained_gp.inference.frame import factorise
+from constrained_gp.inference.moves.randomness import acceptance, normals_and_uniforms, select
+from constrained_gp.inference.samplers import Sampler
+from constrained_gp.inference.sparse import pairs, refill
+from constrained_gp.inference.sparse.atoms import update_atoms
+from constrained_gp.inference.sparse.state import Projection, Support
+from constrained_gp.models.error_law import Mixture
+from constrained_gp.models.sparse import SparseData
+from constrained_gp.spline import AnyArray
+
+_LEAPS = 3
+
+
+class Inputs(NamedTuple):
+    """The model's data, and what the sampler works out from them beforehand."""
+
+    data: SparseData
+    partners: pairs.Partners
+    held: AnyArray  # the column that starts in each slot
+    values: AnyArray
+    scale: AnyArray  # of the residuals there
+
+
+class State(NamedTuple):
+    key: Array
+    held: Array
+    values: Array
+    cross: Array
+    mixture: Mixture
+
+
+class SparseMethod(NamedTuple):
+    """One atom gives normal errors."""
+
+    num_atoms: int
+
+    def build(self) -> Sampler:
+        return Sampler(
+            self.init, lambda state, _, inputs: step(state, inputs), _record, lambda recorded, _: recorded
+        )
+
+    def init(self, key: Array, inputs: Inputs) -> State:
+        """Start with nearly all weight on one normal at zero, so that no atom can stand in for a column."""
+        order, columns = jnp.arange(self.num_atoms), inputs.data.columns
+        weights = jax.nn.softmax(jnp.where(order == 0, 0.0, -3.0 - order))
+        scales = jnp.geomspace(inputs.scale, 0.9 * inputs.data.allowed.widest, self.num_atoms)
+        mixture = Mixture(weights, jnp.zeros(self.num_atoms), scales)
+        return State(key, inputs.held, inputs.values, columns[inputs.held] @ columns.T, mixture)
+
+
+def step(state: State, inputs: Inputs) -> State:
+    data, (key, atom_key, move_key, leap_key) = inputs.data, jax.random.split(state.key, 4)
+    residuals = data.y - state.values @ data.columns[state.held]
+    mixture = update_atoms(atom_key, state.mixture, residuals, data.is_row, data.allowed)
+    information, support = mixture.information(), Support.at(data, mixture, state.held, state.values)
+
+    levels = uniforms(move_key, (1 + len(state.held) // 2, pairs.NUM_LEVELS))
+    support, cross = pairs.move_pair(
+        levels[0], data, inputs.partners, mixture, information, support, state.cross
+    )
+    support, projection = lax.scan(
+        lambda current, levels: (refill.refill(levels, data, mixture, information, current), None),
+        (support, Projection.of(data, information, support.held, cross)),
+        levels[1:, : refill.NUM_LEVELS],
+    )[0]
+    support = _leap(leap_key, data, mixture, support, factorise(projection.inverse / information))
+    return State(key, support.held, support.values, projection.cross, mixture)
+
+
+def _leap(key: Array, data: SparseData, mixture: Mixture, support: Support, root: Array) -> Support:
+    """A Hamiltonian move of the coefficients, whose covariance is about ``root @ root.T``."""
+    (normals,), (levels,) = normals_and_uniforms(key, 1, len(root), 2)
+    is_filled, columns = support.held != data.blank, data.columns[support.held]
+    size, start = (
+        0.8 * jnp.sqrt(levels[0]) * (8 / jnp.maximum(is_filled.sum(), 8)) ** 0.25,
+        is_filled * normals,
+    )
+
+    def half_kick(point: Support) -> Array:
+        return size / 2 * is_filled * ((columns @ point.score - jnp.sign(point.values)) @ root)
+
+    def leap(_: Array, phase: tuple[Support, Array]) -> tuple[Support, Array]:
+        momentum = phase[1] + half_kick(phase[0])
+        point = Support.at(data, mixture, support.held, phase[0].values + size * root @ momentum)
+        return point, momentum + half_kick(point)
+
+    moved, momentum = lax.fori_loop(0, _LEAPS, leap, (support, start))
+    log_ratio = (
+        moved.log_density(data) - support.log_density(data) + (start @ start - momentum @ momentum) / 2
+    )
+    return select(levels[1] < acceptance(log_ratio), moved, support)
+
+
+def _record(state: State) -> dict[str, Array]:
+    return {"index": state.held, "values": state.values} | state.mixture._asdict()

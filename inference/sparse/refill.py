@@ -1,0 +1,85 @@
+"""Empties one slot, or takes an empty one, and fills it anew: an add, a delete and a swap in one move.
+
+The newcomer is proposed from a normal approximation to its conditional posterior. The other coefficients
+shift to make up for the change, as a regression on them would. That is a shear, and has no Jacobian.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from constrained_gp.inference.moves.randomness import acceptance, select
+from constrained_gp.inference.sparse.state import Projection, Support, is_candidate, pick
+from constrained_gp.models.error_law import Mixture
+from constrained_gp.models.sparse import SparseData, log_slab
+
+NUM_LEVELS = 4
+# This share of proposals ignores the approximation, so that a poor one cannot bar the way back.
+_BLIND = 0.06
+# Coefficients are proposed from a logistic law, for its tails. This scale gives about unit variance.
+_LOGISTIC = 0.6
+
+
+def refill(
+    levels: Array, data: SparseData, mixture: Mixture, information: Array, state: tuple[Support, Projection]
+) -> tuple[Support, Projection]:
+    """Take one move, with `NUM_LEVELS` uniform levels."""
+    support, projection = state
+    is_empty, may_go = support.held == data.blank, data.is_free[support.held]
+    drops = levels[0] * (may_go.sum() + 1) < may_go.sum()
+    slot = jnp.where(
+        drops, pick(may_go, levels[0] * (may_go.sum() + 1) / jnp.maximum(may_go.sum(), 1)), is_empty.argmax()
+    )
+    old, old_value, size = support.held[slot], support.values[slot], may_go.sum() - drops
+
+    # The regression on the other slots alone.
+    row = projection.inverse[slot]
+    inverse = projection.inverse - jnp.outer(row, row) / row[slot]
+    position = jnp.arange(len(data.columns))
+    remainder = jnp.where(
+        position == old, 1 / row[slot], projection.remainder + projection.slopes[slot] ** 2 / row[slot]
+    )
+    others = data.columns[support.held]
+    candidates = is_candidate(data, support.held.at[slot].set(data.blank))
+    spreads = lax.rsqrt(information * remainder)
+    # The prior's odds of a filled slot, times the change in the chance of choosing this move.
+    log_odds = data.log_odds(size) + jnp.log((size + 1) / (size + 2))
+    log_volumes = log_odds + jnp.log(spreads * math.sqrt(2 * math.pi))
+
+    def propose(score: Array, column: Array, value: Array) -> tuple[Array, Array]:
+        """The chance of each column, or of none, and the centre of its coefficient."""
+        working = score / information + value * data.columns[column]
+        centres = data.columns @ (working - (inverse @ (others @ working)) @ others) / remainder
+        logs = jnp.where(candidates, (centres / spreads) ** 2 / 2 + log_slab(centres) + log_volumes, -jnp.inf)
+        is_none = position == data.blank
+        blind = (is_none + candidates / jnp.maximum(candidates.sum(), 1)) / (1 + candidates.any())
+        return (1 - _BLIND) * jax.nn.softmax(jnp.where(is_none, 0, logs)) + _BLIND * blind, centres
+
+    def log_proposal(proposal: tuple[Array, Array], column: Array, value: Array) -> Array:
+        """Of a slot's content, less its log odds."""
+        density = jax.scipy.stats.logistic.logpdf(value, proposal[1][column], _LOGISTIC * spreads[column])
+        return jnp.log(proposal[0][column]) + jnp.where(column == data.blank, 0, density - log_odds)
+
+    forward = propose(support.score, old, old_value)
+    new = pick(forward[0], levels[1])
+
+    def change() -> tuple[Support, Projection]:
+        value = forward[1][new] + _LOGISTIC * spreads[new] * jax.scipy.special.logit(levels[2])
+        shift = inverse @ (others @ (old_value * data.columns[old] - value * data.columns[new]))
+        moved = Support.at(
+            data, mixture, support.held.at[slot].set(new), (support.values + shift).at[slot].set(value)
+        )
+        backward = propose(moved.score, new, value)
+        log_ratio = moved.log_density(data) - support.log_density(data)
+        log_ratio += log_proposal(backward, old, old_value) - log_proposal(forward, new, value)
+        accept = levels[3] < acceptance(log_ratio)
+
+        def project() -> Projection:
+            cross = projection.cross.at[slot].set(data.columns @ data.columns[new])
+            return Projection.of(data, information, moved.held, cross)
+
+        return select(accept, moved, support), lax.cond(accept, project, lambda: projection)
+
+    return lax.cond((new != old) & (drops | is_empty.any()), change, lambda: state)

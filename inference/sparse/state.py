@@ -1,0 +1,60 @@
+"""The state of a sparse chain, and the linear algebra that informs its proposals."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import cho_solve
+
+from constrained_gp.inference.frame import factorise
+from constrained_gp.models.error_law import Mixture
+from constrained_gp.models.sparse import SparseData, log_slab
+
+
+class Support(NamedTuple):
+    """Each slot holds a column and its coefficient. An empty slot holds the blank column, and zero."""
+
+    held: Array
+    values: Array
+    residuals: Array
+    log_likelihood: Array
+    score: Array
+
+    @staticmethod
+    def at(data: SparseData, mixture: Mixture, index: Array, values: Array) -> "Support":
+        values = jnp.where(index == data.blank, 0, values)
+        residuals = data.y - values @ data.columns[index]
+        return Support(index, values, residuals, *data.log_likelihood_and_score(residuals, mixture))
+
+    def log_density(self, data: SparseData) -> Array:
+        """The log posterior, less the prior of which columns are in."""
+        return self.log_likelihood + jnp.sum(jnp.where(self.held == data.blank, 0, log_slab(self.values)))
+
+
+class Projection(NamedTuple):
+    """A ridge regression of every column on those in the slots."""
+
+    cross: Array  # (slot, column): inner products
+    inverse: Array  # of the slots' Gram matrix
+    slopes: Array  # (slot, column)
+    remainder: Array  # each column's sum of squares that the slots leave unexplained
+
+    @staticmethod
+    def of(data: SparseData, information: Array, index: Array, cross: Array) -> "Projection":
+        # The ridge stands for the slab, and lets equal columns be in together.
+        ridge, identity = jnp.maximum(0.5 / information, 1e-4), jnp.eye(len(index))
+        inverse = cho_solve((factorise(cross[:, index] + ridge * identity), True), identity)
+        slopes = inverse @ cross
+        remainder = data.is_row.sum() - jnp.sum(slopes * cross, 0)
+        return Projection(cross, inverse, slopes, jnp.maximum(remainder, 0) + ridge)
+
+
+def pick(weights: Array, level: Array) -> Array:
+    """Choose a position in proportion to `weights`, by a uniform level."""
+    totals = jnp.cumsum(weights)
+    return jnp.argmax(totals > level * totals[-1])
+
+
+def is_candidate(data: SparseData, index: Array) -> Array:
+    """Which columns could join those in `index`."""
+    return data.is_free.at[index].set(False)

@@ -1,0 +1,114 @@
+"""An unknown symmetric error: a symmetrised Dirichlet-process mixture of normals.
+
+Each atom has a weight, a location z and a scale s, and stands for half of N(z, s^2) and half of
+N(-z, s^2). Weights break a stick with concentration 1. Locations are uniform and scales log-uniform.
+
+Reference: Chae, Lin and Dunson, Bayesian sparse linear regression with unknown symmetric error.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from scipy.special import ndtri
+
+from constrained_gp.spline import AnyArray
+
+NUM_ATOMS = 12
+# The last atom takes the weight of all that the truncation drops. Past this, the cap binds.
+MAX_LAST_WEIGHT = 0.02
+
+
+class AtomRange(NamedTuple):
+    """Locations run from 0 to `reach`, and scales from `narrowest` to `widest`."""
+
+    reach: AnyArray
+    narrowest: AnyArray
+    widest: AnyArray
+
+    @staticmethod
+    def around(scale: float, largest: float) -> "AtomRange":
+        """The range for errors of about this `scale`, and up to `largest`."""
+        return AtomRange(5 * scale, 0.07 * scale, max(10 * scale, largest))
+
+
+class Mixture(NamedTuple):
+    """Atoms run along the last axis. Any leading axes are those of the errors, less their last."""
+
+    weights: AnyArray
+    locations: AnyArray
+    scales: AnyArray
+
+    @staticmethod
+    def of(sites: Mapping[str, AnyArray]) -> "Mixture":
+        return Mixture(*(sites[name] for name in Mixture._fields))
+
+    def components(self, errors: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
+        """Return each normal's density over a common factor, the log of that, and each normal's score.
+
+        The normals run along the last axis but one: all atoms, and then their mirror images.
+        """
+        xp = self.scales.__array_namespace__()
+        weights, centres, scales = (part[..., None] for part in self._normals())
+        standard = (errors[..., None, :] - centres) * (1 / scales)
+        logs = xp.log(weights / scales / math.sqrt(2 * math.pi) + 1e-300) - standard**2 / 2
+        top = logs.max(-2)
+        return xp.exp(logs - top[..., None, :]), top, standard * (1 / scales)
+
+    def log_density_and_score(self, errors: AnyArray) -> tuple[AnyArray, AnyArray]:
+        """The score is minus the derivative of the log density."""
+        parts, top, scores = self.components(errors)
+        total = parts.sum(-2)
+        return top + top.__array_namespace__().log(total), (parts * scores).sum(-2) / total
+
+    def information(self) -> AnyArray:
+        """The Fisher information of one error about its centre, by quadrature over each atom."""
+        nodes, masses = np.polynomial.hermite_e.hermegauss(6)
+        errors = self.locations[:, None] + self.scales[:, None] * nodes
+        scores = self.log_density_and_score(errors.ravel())[1].reshape(errors.shape)
+        return self.weights @ scores**2 @ (masses / masses.sum())
+
+    def from_levels(self, levels: np.ndarray) -> np.ndarray:
+        """Turn uniform levels into errors: a level picks a normal, and what is left of it the quantile."""
+        weights, centres, scales = self._normals()
+        ends = np.cumsum(weights, -1)
+        chosen = sum(levels > ends[..., [at]] for at in range(ends.shape[-1] - 1))
+        end, weight, centre, scale = (
+            np.take_along_axis(part, np.asarray(chosen), -1) for part in (ends, weights, centres, scales)
+        )
+        return centre + scale * ndtri(np.clip((end - levels) / weight, 1e-12, 1 - 1e-12))
+
+    def variance(self) -> AnyArray:
+        return (self.weights * (self.locations**2 + self.scales**2)).sum(-1)
+
+    def _normals(self) -> tuple[AnyArray, AnyArray, AnyArray]:
+        xp = self.scales.__array_namespace__()
+        return (
+            xp.concatenate([self.weights, self.weights], -1) / 2,
+            xp.concatenate([self.locations, -self.locations], -1),
+            xp.concatenate([self.scales, self.scales], -1),
+        )
+
+
+def break_stick(breaks: AnyArray) -> AnyArray:
+    """Return the weights that result when each atom but the last takes its share of what is left."""
+    xp = breaks.__array_namespace__()
+    return xp.append(breaks, 1) * xp.exp(xp.cumsum(xp.pad(xp.log1p(-breaks), (1, 0))))
+
+
+def declare(num_atoms: int, allowed: AtomRange) -> Mixture:
+    """Declare the mixture's sites in a NumPyro program."""
+
+    def sample(name: str, law: dist.Distribution, count: int) -> AnyArray:
+        return numpyro.sample(name, law.expand([count]).to_event(1))
+
+    return Mixture(
+        numpyro.deterministic(
+            "weights", break_stick(sample("breaks", dist.Uniform(0.0, 1.0), num_atoms - 1))
+        ),
+        sample("locations", dist.Uniform(0.0, allowed.reach), num_atoms),
+        sample("scales", dist.LogUniform(allowed.narrowest, allowed.widest), num_atoms),
+    )

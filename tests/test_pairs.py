@@ -1,0 +1,100 @@
+"""Shapes, limits, priors and families in pairs: `fit` against importance sampling, and on contrary data.
+
+The oracle weighs exact prior draws by SciPy's likelihood, so it shares nothing with the sampler.
+"""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_shape, briefly
+from monte_carlo import assert_agree, from_chains, from_weighted
+from numpyro.infer import Predictive
+from oracle import response_law
+
+import constrained_gp as cgp
+from constrained_gp.fitting.sampling import Sampling
+from constrained_gp.models.links import IDENTITY
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::constrained_gp.ShapeWarning")]
+
+X = np.linspace(0, 1, 8)
+NOISY = np.array([0.3, -0.6, 0.9, 0.2, 1.6, 0.5, 1.4, 0.6])
+COUNTS = np.array([1, 0, 2, 1, 4, 2, 3, 1])
+PAPER = {"nu": 0.75, "length_scale": 0.3}
+CASES = {
+    "convex": ("poisson", COUNTS, {"exposure": 1 + X}),
+    "concave": ("gamma", np.exp(NOISY), {"bounds": (0.8, 2.5), "weights": 1 + X}),
+    "increasing_concave": ("binomial", COUNTS, {"trials": 4, "num_warmup": 1200}),
+    "decreasing_convex": ("gaussian", -NOISY, {"prior": "global_local", **PAPER}),
+    "unimodal": ("negative_binomial", COUNTS, {}),
+    "valley": ("bernoulli", COUNTS < 2, {"bounds": (0.2, 0.9)}),
+    "s_shaped": ("student_t", NOISY, {"bounds": (0, None)}),
+    "unconstrained": ("gaussian", NOISY, {"through": (0.5, 0.7), "bounds": (-0.2, 1.3)}),
+    "increasing": ("symmetric", NOISY, {}),
+}
+
+
+@pytest.fixture
+def problems(monkeypatch):
+    seen, job = [], Sampling.job
+    monkeypatch.setattr(Sampling, "job", lambda self, problem: seen.append(problem) or job(self, problem))
+    return seen
+
+
+def assert_matches_importance_sampling(fit, problem):
+    family, rows = problem.model.family, problem.observed
+
+    def measure(posterior):
+        total = posterior.total(rows.predictors)
+        return np.arctan(
+            np.concatenate(
+                [total, *(draws[..., None] for draws in posterior.noise_parameters().values())], -1
+            )
+        )
+
+    values, log_weights = [], []
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        draw = jax.jit(Predictive(problem.model, num_samples=100_000, parallel=True))
+        for seed in range(12):
+            sites = draw(jax.random.key(seed), problem.data)
+            prior = problem.posterior({name: np.asarray(draws)[None] for name, draws in sites.items()})
+            law = prior.law(rows.predictors, rows.sizes())
+            logs = response_law(family.name, law.eta, law.size, np.exp(law.log_noise), law.sites)[0](
+                rows.y.values
+            ).sum(-1)
+            if family.link is not IDENTITY:
+                logs -= 1.5 * sum(
+                    np.log1p(paths.sites["control_points"].var(-1) / 4) for paths in prior.curves
+                )
+            values.append(measure(prior)[0])
+            log_weights.append(np.nan_to_num(logs[0], nan=-np.inf))
+    expected = from_weighted(np.concatenate(values), np.concatenate(log_weights))
+    assert_agree(from_chains(measure(fit._posterior)), expected)
+
+
+@pytest.mark.parametrize("shape", CASES)
+def test_fit_is_exact_and_keeps_its_shape_against_the_data(shape, problems):
+    family, y, options = CASES[shape]
+    options = {"family": family, "num_knots": 7, "num_warmup": 400} | options
+    fit = briefly(cgp.fit, X, y, shape, num_samples=12_000, **options)
+    assert_matches_importance_sampling(fit, problems[0])
+
+    grid, (low, high) = np.linspace(-1, 2, 241), options.get("bounds", (-np.inf, None))
+    for contrary in (
+        np.sort(y),
+        np.sort(y)[::-1],
+        np.sort(y)[[7, 5, 3, 1, 0, 2, 4, 6]],
+        np.sort(y)[[0, 2, 4, 6, 7, 5, 3, 1]],
+    ):
+        fit = briefly(cgp.fit, X, contrary, shape, **options)
+        assert_shape(shape, grid, fit._paths.at(grid))
+        draws = fit.draws(grid[80:161])
+        assert low <= draws.min() <= draws.max() <= (high or np.inf)
+
+
+def test_a_formula_fit_is_exact(problems):
+    frame = pd.DataFrame({"y": NOISY, "a": X, "b": np.cos(9 * X), "c": np.sin(5 * X), "g": list("uuvvwwuv")})
+    formula = "y ~ increasing(a) + convex(b) + c + (1 | g)"
+    fit = briefly(cgp.fit_formula, formula, frame, num_knots=5, num_warmup=400, num_samples=10_000)
+    assert_matches_importance_sampling(fit, problems[0])

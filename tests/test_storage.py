@@ -1,0 +1,101 @@
+import json
+import pickle
+from pathlib import Path
+
+import arviz as az
+import h5netcdf
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import briefly
+from hypothesis import given
+from hypothesis import strategies as st
+
+import constrained_gp as cgp
+from constrained_gp.results import records, storage
+
+# Files that released versions wrote, with the answers that they gave then. Never write them anew.
+SAVED = Path(__file__).parent / "saved"
+WHEN = pd.Timestamp("2024-03-30 12:00", tz="Europe/Paris")
+ANSWERS = {
+    "curve": lambda fit: fit.predict([WHEN, WHEN + pd.Timedelta(days=3)]),
+    "formula": lambda fit: fit.predict({"a": [0.3, 0.7], "site": ["n", "s"], "b": [1, 2], "plate": [1, 2]}),
+    "sparse": lambda fit: fit.coefficients(),
+    "many": lambda many: many.table("crossing", 3.0)[["mean", "share", "rows"]],
+}
+
+
+@pytest.mark.parametrize("kind", ANSWERS)
+def test_version_1_files_still_open(kind):
+    result = cgp.load(SAVED / f"v1_{kind}.nc")
+    np.testing.assert_allclose(
+        ANSWERS[kind](result), json.loads((SAVED / "v1_answers.json").read_text())[kind], rtol=1e-9
+    )
+    assert "<table" in result._repr_html_()
+
+
+@pytest.mark.parametrize("kind", ANSWERS)
+def test_every_kind_survives_saving_and_pickling(kind, tmp_path):
+    result = cgp.load(SAVED / f"v1_{kind}.nc")
+    result.save(tmp_path / "résultat.nc")
+    for copy in (cgp.load(str(tmp_path / "résultat.nc")), pickle.loads(pickle.dumps(result))):
+        assert ANSWERS[kind](copy).equals(ANSWERS[kind](result))
+        assert copy.summary().equals(result.summary())
+    assert len(az.summary(az.from_netcdf(tmp_path / "résultat.nc"), kind="stats")) > 1
+
+
+@pytest.mark.xdist_group("default_fit")
+def test_a_new_fit_predicts_bit_for_bit_the_same(tmp_path):
+    fit = briefly(cgp.fit, np.arange(9), np.arange(9) ** 0.5 + np.arange(9) % 2, weights=np.arange(1, 10))
+    fit.save(tmp_path / "fit.nc")
+    for copy in (cgp.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(fit))):
+        for options in ({}, {"derivative": 1}, {"kind": "observation"}):
+            assert copy.predict([-9, 2.5, 40], **options).equals(fit.predict([-9, 2.5, 40], **options))
+
+
+@given(
+    st.recursive(
+        st.text()
+        | st.integers()
+        | st.booleans()
+        | st.floats(allow_nan=False)
+        | st.dates()
+        | st.sampled_from([WHEN, pd.Timedelta("-3h 5ns"), pd.Period("2020Q3"), pd.Interval(0, 1.5)]),
+        lambda labels: st.tuples(labels, labels),
+    )
+)
+def test_labels_survive(label):
+    assert records.read_label(json.loads(json.dumps(records.write_label(label)))) == label
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_damage_is_refused(tmp_path):
+    whole, path = (SAVED / "v1_curve.nc").read_bytes(), tmp_path / "bad.nc"
+    expected = cgp.load(SAVED / "v1_curve.nc")
+    first_draw = whole.index(expected._posterior.sites["control_points"][0, 0].tobytes())
+    flipped = bytearray(whole)
+    flipped[first_draw + 6] ^= 1
+    for content in (b"", b"x,y\n1,2\n", whole[: len(whole) // 2], flipped):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="is damaged, or is not a result"):
+            cgp.load(path)
+    with pytest.raises(FileNotFoundError):
+        cgp.load(tmp_path / "absent.nc")
+
+
+def test_a_newer_file_is_refused(tmp_path):
+    path = tmp_path / "new.nc"
+    path.write_bytes((SAVED / "v1_curve.nc").read_bytes())
+    with h5netcdf.File(path, "a") as file:
+        file["constrained_gp"].attrs["format_version"] = storage.FORMAT_VERSION + 1
+    with pytest.raises(ValueError, match="Upgrade constrained-gp"):
+        cgp.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    fit, path = cgp.load(SAVED / "v1_curve.nc"), tmp_path / "fit.nc"
+    path.write_bytes(b"old")
+    monkeypatch.setattr(records, "to_record", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fit.save(path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
