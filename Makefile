@@ -4,7 +4,7 @@ READY := .venv/.ready
 # Tests run two at a time, so neither should take every core for its linear algebra.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint manual
 
 demo: $(READY)
 	$(BIN)/python examples/engel.py
@@ -14,6 +14,9 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(PYTEST) -m slow
+
+manual: $(READY)
+	$(BIN)/mkdocs build --strict
 
 lint: $(READY)
 	$(BIN)/ruff check .

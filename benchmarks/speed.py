@@ -6,11 +6,19 @@ and compilation is left out, on both sides.
   global_local  `fit` with the paper's prior, against NUTS on the model as one would first write it
   default       `fit`, against stock NUTS on the same program
   program       `EllipticalSlice` against NUTS on a user's program, in float32
-  wall          wall time of `fit`, cold and warm, as rows grow
+  wall          wall time of `fit`, warm, as rows grow
+  first         the first fit of two processes that share an empty cache
+  many          `fit_many` against a loop over `fit`
+  calls         wall time of predictions, questions and storage
 """
 
 import functools
+import os
+import subprocess
+import sys
+import tempfile
 import time
+import timeit
 import warnings
 from collections.abc import Callable
 from types import ModuleType
@@ -141,22 +149,83 @@ def program(curves: ModuleType, chains: int) -> None:
 
 def wall(curves: ModuleType, chains: int) -> None:
     rows = {}
-    for label, count in [("first fit", 300), *((f"{count:,}", count) for count in (30, 300, 10**4, 10**6))]:
+    for count in (30, 300, 10**3, 10**4, 10**6):
         rng = np.random.default_rng(count)
         x = rng.random(count)
         y = np.sqrt(np.maximum(x - 0.3, 0)) + x**4 + 0.2 * rng.normal(size=count)
-        if count > 1000:
-            cgp.fit(x, y, progress_bar=False, num_chains=1, num_samples=1)
+        cgp.fit(x, y, progress_bar=False, num_chains=1, num_samples=1)
         start = time.perf_counter()
-        fit = cgp.fit(x, y, progress_bar=False)
-        seconds = time.perf_counter() - start
-        found = rate(fit.draws(np.linspace(0.01, 0.99, 100)), seconds)
-        rows[label] = {"wall_s": seconds, "ess": found["ess"], "r_hat": found["r_hat"]}
+        fit, seconds = common.cpu_seconds(functools.partial(cgp.fit, x, y, progress_bar=False))
+        rows[f"{count:,}"] = {"wall_s": time.perf_counter() - start} | rate(
+            fit.draws(np.linspace(0.01, 0.99, 100)), seconds
+        )
     common.show("Wall time of a default fit, by rows", pd.DataFrame(rows).T, 3)
 
 
+def first(curves: ModuleType, chains: int) -> None:
+    code = """
+import time
+start = time.perf_counter()
+import numpy as np, constrained_gp as cgp
+imported, rng = time.perf_counter(), np.random.default_rng(0)
+x = rng.random(300)
+cgp.fit(x, x**2 + 0.2 * rng.normal(size=300), progress_bar=False)
+print(f"import {imported - start:.1f} s, fit {time.perf_counter() - imported:.1f} s")
+"""
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(2):
+            subprocess.run(
+                [sys.executable, "-c", code], env=os.environ | {"XDG_CACHE_HOME": folder}, check=True
+            )
+
+
+def many(curves: ModuleType, chains: int) -> None:
+    rng, count = np.random.default_rng(0), 32
+    x = rng.random((count, 40))
+    y = np.tanh(rng.uniform(2, 10, (count, 1)) * (x - rng.uniform(0.3, 0.7, (count, 1)))) + 0.3 * rng.normal(
+        size=x.shape
+    )
+    options = {"num_samples": 1000, "progress_bar": False}
+    cgp.fit(x[0], y[0], **options)
+    runs = {
+        "fit_many": lambda: list(
+            cgp.fit_many(x.ravel(), y.ravel(), np.repeat(np.arange(count), 40), **options).values()
+        ),
+        "loop": lambda: [cgp.fit(*group, **options) for group in zip(x, y, strict=True)],
+    }
+    rows = {}
+    for name, run in runs.items():
+        start = time.perf_counter()
+        fits, seconds = common.cpu_seconds(run)
+        wall = time.perf_counter() - start
+        ess = sum(rate(fit.draws(fit.knots), 1)["ess"] for fit in fits)
+        rows[name] = {"wall_s": wall, "cores busy": seconds / wall, "ess/s": ess / seconds}
+    common.show(f"{count} groups of 40 rows", pd.DataFrame(rows).T)
+
+
+def calls(curves: ModuleType, chains: int) -> None:
+    rng = np.random.default_rng(0)
+    x, points = rng.random(300), rng.random(10**6)
+    fit, rows = cgp.fit(x, x**2 + 0.2 * rng.normal(size=300), progress_bar=False), {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, call in {
+            "predict, 200 points": lambda: fit.predict(points[:200]),
+            "predict, a million": lambda: fit.predict(points),
+            "predict, 200 outside": lambda: fit.predict(1 + points[:200]),
+            "simultaneous band": lambda: fit.predict(points[:200], simultaneous=True),
+            "effective_dose": fit.effective_dose,
+            "onset": fit.onset,
+            "check_shape": fit.check_shape,
+            "summary": fit.summary,
+            "save": lambda: fit.save(f"{folder}/fit.nc"),
+            "load": lambda: cgp.load(f"{folder}/fit.nc"),
+        }.items():
+            rows[name] = timeit.repeat(call, number=1, repeat=2)
+    common.show("Seconds", pd.DataFrame(rows, ["first", "again"]).T, 3)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (wall, global_local, default, program)}
+    parts = {part.__name__: part for part in (wall, first, many, calls, global_local, default, program)}
     parser = common.arguments(__doc__, list(parts))
     parser.add_argument("--chains", type=int, default=4, help="for NUTS and for the user's program")
     options = parser.parse_args()

@@ -85,7 +85,7 @@ def read_column(data: Any, role: str, rows: Any = slice(None), times: bool = Tru
                     f"{label} must hold real numbers, but holds {value!r}. "
                     "Convert it first, for example with pandas.to_numeric() or pandas.to_datetime()."
                 )
-        series = series.astype(object).where(series.notna(), np.nan)
+        series = pd.Series(np.where(series.isna(), np.nan, series.to_numpy(object)).astype(float))
     values = series.to_numpy(float, copy=True, na_value=np.nan) if origin is None else _days(series, origin)
     checks.check_finite(label, values)
     return Column(Axis(name, origin), values)

@@ -44,7 +44,10 @@ def _matern(distance: Array, nu: Array, length_scale: Array) -> Array:
     t = step[..., None] * jnp.arange(_QUADRATURE_NODES) - left[..., None]
     growth = jnp.exp(t)
     exponent = nu[..., None] * t - peak[..., None] * (growth - 1) - tail[..., None] * (jnp.exp(-t) - 1)
-    level = nu * jnp.log(peak) - peak - tail - gammaln(nu)
+    # This is nu log(nu) - nu - log Gamma(nu). At large nu its terms cancel, so Stirling's series takes over.
+    stirling = jnp.log(nu / (2 * jnp.pi)) / 2 - (1 / 12 - (1 / 360 - 1 / (1260 * nu**2)) / nu**2) / nu
+    constant = jnp.where(nu > 10, stirling, nu * jnp.log(nu) - nu - gammaln(nu))
+    level = nu * jnp.log1p((peak - nu) / nu) - (peak - nu) - tail + constant
     return jnp.where(at_zero, 1.0, jnp.exp(level) * step * jnp.exp(exponent).sum(-1))
 
 

@@ -114,8 +114,10 @@ def _lift(latent: AnyArray, sharpness: AnyArray, signed: bool) -> AnyArray:
     if signed:
         sign = xp.where(latent < 0, -1, 1)
         return sign * _lift(sign * latent, sharpness, False)
-    # The prior rarely reaches the cap. Past it, float32 would overflow.
-    return xp.expm1(xp.clip(sharpness * latent, 0, 40)) / sharpness
+    # Past a height that the prior rarely reaches, the link goes on straight, or float32 would overflow.
+    # A flat cap would fit ramps so well that it would be a second mode.
+    height = sharpness * latent
+    return xp.expm1(xp.clip(height, 0, 40)) * xp.maximum(height - 39, 1) / sharpness
 
 
 def threshold(

@@ -85,7 +85,8 @@ def threshold_prior(count=400_000):
     trends = tilt * (2 * u - 1) + left * end + right * end[::-1]
     field = 0.7 + 1.3 * level + trends / (1 + (length_scale[:, None] / 5) ** 2)
     field += normal_fields(rng, matern_factors(np.full(count, 1.5), length_scale))
-    unit = np.expm1(np.minimum(sharpness[:, None] * np.maximum(field, 0), 40)) / sharpness[:, None]
+    height = sharpness[:, None] * np.maximum(field, 0)
+    unit = np.expm1(np.minimum(height, 40)) * (1 + np.maximum(height - 40, 0)) / sharpness[:, None]
     tau = np.abs(rng.standard_cauchy(count)) * 2 / (unit.mean(1) + 0.5)
     return {"coef": tau[:, None] * unit, "length_scale": length_scale, "sharpness": sharpness}
 

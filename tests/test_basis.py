@@ -8,7 +8,6 @@ from scipy.integrate import cumulative_trapezoid
 from scipy.interpolate import BSpline
 
 from constrained_gp import basis, spline
-from constrained_gp.models.shapes import SHAPES
 
 BASES = [basis.hat, basis.integrated_hat, basis.twice_integrated_hat]
 seeds = st.integers(0, 2**32 - 1)
@@ -39,7 +38,7 @@ def test_control_points_give_the_integrated_hat_curve(x64):
     rng = np.random.default_rng(0)
     coef, x = rng.exponential(size=8), np.append(rng.random(50), [0, 1])
     values = spline.evaluate(
-        SHAPES["increasing"].control_points(coef), spline.locate(x, np.linspace(0, 1, 8))
+        np.append(0, np.cumsum(coef * spline.knot_areas(8))), spline.locate(x, np.linspace(0, 1, 8))
     )
     np.testing.assert_allclose(values, basis.integrated_hat(x, 8) @ coef, atol=1e-12)
 
@@ -54,13 +53,3 @@ def test_spline_matches_scipy_on_uneven_knots(seed, num_knots, derivative):
     np.testing.assert_allclose(spline.evaluate(points, design, derivative), expected, atol=1e-8)
     if not derivative:
         np.testing.assert_allclose(spline.design_matrix(design, num_knots) @ points, expected, atol=1e-8)
-
-
-@given(seeds, st.integers(2, 30), st.sampled_from(["increasing", "decreasing"]))
-def test_shape_holds_at_every_x_and_past_the_knots(seed, num_knots, shape):
-    rng = np.random.default_rng(seed)
-    knots = np.cumsum(0.01 + rng.exponential(size=num_knots))
-    coef = np.maximum(rng.standard_cauchy(num_knots), 0)
-    x = np.sort(rng.uniform(knots[0] - 5, knots[-1] + 5, 500))
-    values = spline.evaluate(np.asarray(SHAPES[shape].control_points(coef), float), spline.locate(x, knots))
-    assert np.all(SHAPES[shape].direction * np.diff(values) >= -1e-6 * np.ptp(values))

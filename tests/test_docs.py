@@ -1,6 +1,8 @@
 import doctest
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,15 @@ from constrained_gp.models import composer
 
 ROOT = Path(__file__).parents[1]
 shares_fits = pytest.mark.xdist_group("default_fit")
+in_slow_run = (pytest.mark.slow, pytest.mark.xdist_group("manual"))
+EXAMPLES = [
+    "prior_draws",
+    "dose_response",
+    "engel_concave",
+    "risk_by_age",
+    "own_program",
+    "sparse_regression",
+]
 
 
 @pytest.mark.parametrize(
@@ -22,23 +33,36 @@ def test_docstring_examples(module):
     assert not failed
 
 
+def blocks(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param("README.md", marks=shares_fits),
-        pytest.param("docs/fitting.md", marks=shares_fits),
-        pytest.param("docs/numpyro.md", marks=pytest.mark.slow),
+        pytest.param(ROOT / "README.md", marks=shares_fits),
+        *(pytest.param(page, marks=in_slow_run) for page in sorted(ROOT.glob("docs/*.md")) if blocks(page)),
     ],
+    ids=lambda page: page.stem,
 )
-def test_code_in_the_manual_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
+def test_code_in_the_manual_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert blocks(page)
+    exec("\n".join(blocks(page)), {})
+
+
+@pytest.mark.slow
+def test_the_manual_builds_without_warnings(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "mkdocs", "build", "--strict", "-d", tmp_path], cwd=ROOT, check=True
+    )
+    assert "effective_dose" in (tmp_path / "api" / "index.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param("engel", marks=shares_fits), pytest.param("prior_draws", marks=pytest.mark.slow)]
+    "name",
+    [pytest.param("engel", marks=shares_fits), *(pytest.param(name, marks=in_slow_run) for name in EXAMPLES)],
 )
 def test_example_saves_its_picture(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

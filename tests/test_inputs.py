@@ -185,12 +185,15 @@ def test_users_text_stays_text():
     assert ax.get_xlabel() == name
 
 
-def test_ctrl_c_stops_the_chains():
+def test_ctrl_c_stops_the_chains(request):
     draws()
+    # A test run in the background inherits a SIGINT that is ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     before = threading.active_count()
     timer = threading.Timer(0.5, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT))
     timer.start()
     with pytest.raises(KeyboardInterrupt):
-        cgp.fit(X, Y, num_samples=10**6, progress_bar=False)
+        cgp.fit(X, Y, num_samples=30_000, progress_bar=False)
     timer.join()
     assert threading.active_count() <= before

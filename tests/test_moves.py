@@ -32,7 +32,7 @@ def excess(x):
 
 MOVES = {
     "ellipses": lambda key, x: window_ellipses(key, excess, x, excess(x), 20)[0],
-    "hamiltonian": lambda key, x: hamiltonian(key, excess, x, jnp.array(0.5), 2.0, 8)[0],
+    "hamiltonian": lambda key, x: hamiltonian(key, excess, x, jnp.array(0.5), jnp.array(4))[0],
     "walk": lambda key, x: random_walk(
         key, lambda x, _, shift: (x + shift, 0.0), log_gumbel, x, initial_spreads(2, 4), 20, jnp.zeros(())
     )[0],
@@ -42,6 +42,24 @@ MOVES = {
 @pytest.mark.parametrize("name", MOVES)
 def test_move_keeps_its_target(name):
     assert_invariant(MOVES[name], lambda rng: rng.gumbel(size=(COUNT, 4)))
+
+
+def test_a_crossing_trajectory_keeps_a_mixture_of_its_two_densities():
+    def move(key, state):
+        # The last coordinate's sign says which of two mirror images the others come from.
+        x, side = state[:3], jnp.sign(state[3])
+        ours, other = (lambda x, sign=sign: excess(sign * x) for sign in (side, -side))
+        x, _, verdicts = hamiltonian(key, ours, x, jnp.array(0.4), jnp.array(6), other)
+        return jnp.append(x, jnp.where(verdicts[1], -1, 1) * state[3])
+
+    def unmirrored(key, state):
+        flip = jnp.where(jnp.arange(4) < 3, jnp.sign(state[3]), 1)
+        moved = move(key, flip * state)
+        return jnp.where(jnp.arange(4) < 3, jnp.sign(moved[3]), 1) * moved
+
+    assert_invariant(
+        unmirrored, lambda rng: np.hstack([rng.gumbel(size=(COUNT, 3)), rng.normal(size=(COUNT, 1))])
+    )
 
 
 def test_exchange_keeps_its_target_with_a_wrong_surrogate():

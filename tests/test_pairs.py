@@ -31,7 +31,7 @@ CASES = {
     "valley": ("bernoulli", COUNTS < 2, {"bounds": (0.2, 0.9)}),
     "s_shaped": ("student_t", NOISY, {"bounds": (0, None)}),
     "unconstrained": ("gaussian", NOISY, {"through": (0.5, 0.7), "bounds": (-0.2, 1.3)}),
-    "increasing": ("symmetric", NOISY, {}),
+    "increasing": ("symmetric", NOISY, {"noise": "constant", "weights": [1, 0, 1, 1, 0, 1, 0, 1]}),
 }
 
 

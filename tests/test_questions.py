@@ -51,8 +51,6 @@ def test_flat_stretches():
     assert pieces.crossing(1.0) == pytest.approx(3)  # the first x that reaches the level
     assert pieces.crossing(0.0) == 0
     assert pieces.peak() == pytest.approx(4)
-    assert pieces.onset() == pytest.approx(1, abs=0.01)
-    assert np.isnan(pieces_of(np.ones((1, 1, 8)), np.arange(7.0)).onset())
 
 
 def value_at(fit, quantity):
@@ -67,6 +65,8 @@ def test_doses_reach_their_levels(fit):
     np.testing.assert_allclose(value_at(fit, fit.effective_dose(25, levels=(20, 60))), 30)
     np.testing.assert_allclose(value_at(fit, fit.benchmark_dose(0.1)), 1.1 * start)
     np.testing.assert_allclose(value_at(fit, fit.benchmark_dose(3, kind="added")), start + 3)
+    np.testing.assert_allclose(value_at(fit, fit.onset(2)), start + 2)
+    np.testing.assert_allclose(value_at(fit, fit.plateau(2)), end - 2)
     dose = fit.benchmark_dose()
     assert dose.lower_limit() == pytest.approx(np.quantile(dose.draws, 0.05))
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from constrained_gp import checks
 from constrained_gp.columns import Axis, indexed_like
+from constrained_gp.models.families import draw_levels
 from constrained_gp.models.links import IDENTITY, LOGIT
 from constrained_gp.results import bands
 from constrained_gp.results.pieces import Pieces
@@ -121,17 +122,17 @@ class Curve:
         unit = {"extra": 1 - start if direction > 0 else start, "relative": np.abs(start), "added": 1}[kind]
         return self._reaching(f"BMD({response:g} {kind})", start + direction * response * unit)
 
-    def onset(self) -> Quantity:
-        """Return where the curve starts to rise or fall.
+    def onset(self, tolerance: float | None = None) -> Quantity:
+        """Return where the curve starts to rise or fall: the first x that is `tolerance` from its start.
 
-        That is the last place, before 5% of its change is made, where its slope is under 2% of the
-        average. It is the domain's start if the curve is moving from there.
+        No data can tell a very gentle start from none. So by default the tolerance is unknown: uniform
+        from zero to the greatest width of the 95% band for the change, over the change's first quarter.
         """
-        return Quantity("onset", self._pieces().onset(), self._axis)
+        return Quantity("onset", self._departure(self._pieces(), tolerance), self._axis)
 
-    def plateau(self) -> Quantity:
+    def plateau(self, tolerance: float | None = None) -> Quantity:
         """Return where the curve levels off: `onset`, seen from the right."""
-        return Quantity("plateau", -self._pieces().mirrored().onset(), self._axis)
+        return Quantity("plateau", -self._departure(self._pieces().mirrored(), tolerance), self._axis)
 
     def peak(self) -> Quantity:
         """Return the place of the maximum, or of the minimum for a valley or a convex curve."""
@@ -201,11 +202,23 @@ class Curve:
         x = self._paths.knots if x is None else x
         return Pieces(x, self._paths.at(x) + self._offset, self._paths.at(x, 1))
 
-    def _reaching(self, name: str, level: Any) -> Quantity:
-        level = self._posterior.standardise(level)
-        return Quantity(
-            name, self._pieces().crossing(np.where(np.isfinite(level), level, np.nan)), self._axis
+    def _departure(self, pieces: Pieces, tolerance: Any) -> np.ndarray:
+        posterior, means = self._posterior, self._posterior.restore(pieces.values)
+        if tolerance is None:
+            change = means - means[..., :1]
+            typical = np.abs(change.mean((0, 1)))
+            early = change[..., : np.argmax(typical >= typical.max() / 4) + 1]
+            width = np.ptp(np.quantile(early, [0.025, 0.975], (0, 1)), 0).max()
+            shares = draw_levels(np.random.default_rng(0), posterior.shape, common=True)[..., 0]
+            tolerance = np.maximum(width * shares, 1e-9 * np.ptp(means)) if np.ptp(means) else np.nan
+        elif not _finite("tolerance", tolerance) > 0:
+            raise ValueError(f"tolerance must be positive, got {tolerance!r}.")
+        return np.fmin(
+            *(pieces.crossing(posterior.standardise(means[..., 0] + sign * tolerance)) for sign in (1, -1))
         )
+
+    def _reaching(self, name: str, level: Any) -> Quantity:
+        return Quantity(name, self._pieces().crossing(self._posterior.standardise(level)), self._axis)
 
 
 def _finite(name: str, value: Any) -> float:

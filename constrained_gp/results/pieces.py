@@ -6,9 +6,6 @@ import numpy as np
 
 # Levels that differ by rounding alone count as equal.
 _ROUNDING = 1e-12
-# A change is under way once this share of it is made, and has not begun where the slope is under
-# `_STILL` of its average.
-_UNDER_WAY, _STILL = 0.05, 0.02
 
 
 class Pieces(NamedTuple):
@@ -43,7 +40,7 @@ class Pieces(NamedTuple):
 
     def crossing(self, level: np.ndarray | float) -> np.ndarray:
         """Return the first x at which each draw reaches its level, or NaN."""
-        gaps = self.values - np.asarray(level)[..., None]
+        gaps = self.values - np.where(np.isfinite(level), level, np.nan)[..., None]
         rising = self._replace(values=gaps).times(np.where(gaps[..., :1] > 0, -1.0, 1.0))
         reached = rising.tops()[1] >= -_ROUNDING
         cell = reached.argmax(-1)
@@ -54,24 +51,6 @@ class Pieces(NamedTuple):
             offset = 2 * gap / (slope + np.sqrt(np.maximum(slope**2 + 2 * curvature * gap, 0)))
         offset = np.where(gap > _ROUNDING, np.clip(offset, 0, width), 0)
         return np.where(reached.any(-1), self.x[cell] + offset, np.nan)
-
-    def onset(self) -> np.ndarray:
-        """Return where each draw leaves its starting level, or NaN if it never does.
-
-        The pieces must be the knot cells. Slopes are compared as rises per cell.
-        """
-        away = self.values - self.values[..., :1]
-        change = _pick(away, np.abs(away).argmax(-1))[..., None]
-        moves = np.abs(change) > _ROUNDING
-        scale = 1 / np.where(moves, change, 1)
-        pace = scale * self.slopes * np.gradient(self.x) * (len(self.x) - 1)
-        index = np.arange(len(self.x))
-        before = index < (scale * away >= _UNDER_WAY).argmax(-1)[..., None]
-        last_still = np.where(before & (pace < _STILL), index, -1).max(-1)
-        cell = np.maximum(last_still, 0)
-        first, last = _pick(pace, cell), _pick(pace, cell + 1)
-        share = np.where(last_still < 0, 0, (_STILL - first) / np.maximum(last - first, _STILL))
-        return np.where(moves[..., 0], self.x[cell] + np.clip(share, 0, 1) * np.diff(self.x)[cell], np.nan)
 
 
 def _pick(values: np.ndarray, index: np.ndarray) -> np.ndarray:
