@@ -171,9 +171,8 @@ def as_series(data: Any, role: str) -> pd.Series:
     series = pd.Series(
         values.astype(values.dtype.newbyteorder("=")), name=getattr(data, "name", None)
     ).infer_objects()
-    if zone := getattr(
-        getattr(data, "dtype", None), "time_zone", None
-    ):  # polars hands NumPy its times in UTC
+    # Polars hands NumPy its times in UTC.
+    if zone := getattr(getattr(data, "dtype", None), "time_zone", None):
         series = series.dt.tz_localize("UTC").dt.tz_convert(zone)
     return series.mask(np.ma.getmaskarray(data).ravel()) if np.ma.is_masked(data) else series
 

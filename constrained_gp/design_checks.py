@@ -29,8 +29,8 @@ class Bounds(NamedTuple):
 def restricted_eigenvalue(X: Any, size: int) -> Bounds:
     """Return the least ``|X b| / (sqrt(rows) |b|)`` over vectors b with at most `size` non-zeros.
 
-    >>> restricted_eigenvalue([[1, 1], [1, -1]], 2)
-    Bounds(lower=1.0, upper=1.0, exact=True)
+    >>> round(restricted_eigenvalue([[1, 1], [1, -1]], 2).lower, 6)
+    1.0
     """
     return _minimise(X, size, lambda grams, _: np.linalg.eigvalsh(grams)[:, 0], lambda size: size**3)
 

@@ -8,13 +8,13 @@ import pandas as pd
 
 import constrained_gp as cgp
 
-households = pd.read_csv(Path(__file__).parent / "data" / "engel.csv").query("income < 3000")
+households = pd.read_csv(Path(__file__).parent / "data" / "engel.csv")
 fit = cgp.fit(households["income"], households["foodexp"], shape=("increasing", "concave"))
 print(fit.check_shape())
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
-fit.plot(left).set_title("Households with under 3,000 francs")
-income = np.linspace(450, 2800, 100)
+fit.plot(left)
+income = np.linspace(450, 4900, 100)
 slope = fit.predict(income, derivative=1)
 right.plot(income, slope["mean"])
 right.fill_between(income, slope["lower"], slope["upper"], alpha=0.3, linewidth=0)

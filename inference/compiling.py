@@ -85,18 +85,17 @@ def for_lanes(method: Buildable, shapes: tuple, num_lanes: int, mesh: Mesh) -> C
 
 
 def _compile(start: Any, advance: Any, seeds: np.ndarray, shapes: tuple, device: jax.Device) -> Compiled:
-    data = jax.tree.unflatten(*shapes)
-    with (
-        _TRACING,
-        jax.enable_x64(True),
-        jax.default_device(device),
-        _disk_cache(),
-        ThreadPoolExecutor(1) as pool,
-    ):
-        lowered = start.lower(seeds, data)
-        compiling = pool.submit(in_x64(lowered.compile))
-        advancing = advance.lower(lowered.out_info, Clock(_COUNT, _COUNT), _COUNT, data).compile()
-        return Compiled(compiling.result(), advancing)
+    data, pool = jax.tree.unflatten(*shapes), ThreadPoolExecutor(2)
+    with _TRACING, jax.enable_x64(True), jax.default_device(device), _disk_cache():
+        try:
+            lowered = start.lower(seeds, data)
+            starting = pool.submit(in_x64(lowered.compile))
+            lowered = advance.lower(lowered.out_info, Clock(_COUNT, _COUNT), _COUNT, data)
+            advancing = pool.submit(in_x64(lowered.compile))
+            return Compiled(starting.result(), advancing.result())
+        finally:
+            # A compilation cannot be stopped, but Ctrl-C need not wait for it.
+            pool.shutdown(wait=False)
 
 
 @contextlib.contextmanager

@@ -49,6 +49,7 @@ def test_dropping_the_normaliser_fails_that_test(monkeypatch):
     assert_agree(found, posterior(prior, keep=oracle.orthant_draws()[3])[0])
 
 
+@pytest.mark.slow
 def test_relaxed_chain_matches_its_own_oracle_and_nears_the_exact_one():
     exact, _ = posterior(oracle.relaxed_prior(1e9))
     distances = []

@@ -61,7 +61,7 @@ def test_many_groups_are_batched_thinned_and_kept_on_disk(monkeypatch):
         monkeypatch.setattr(fitting, name, value)
     monkeypatch.setattr(many_fit, "_IN_MEMORY", 1)
     x, group = np.tile(np.arange(10), 7), np.repeat(np.arange(7), 10)
-    found = briefly(cgp.fit_many, x, 100 * group + x + np.sin(5 * x), group)
+    found = briefly(cgp.fit_many, pd.Series(x, np.arange(70)[::-1]), 100 * group + x + np.sin(5 * x), group)
     assert [round(fit.draws([0]).mean() / 100) for fit in found.values()] == list(range(7))
     assert found[6].draws([0]).shape == (2, 10, 1)
 

@@ -47,7 +47,7 @@ def test_inclusion_matches_full_enumeration():
     found = briefly(cgp.fit_sparse, design, y, family="gaussian", num_samples=20_000)
 
     columns = np.vstack([np.ones(20), stats.zscore(design).T])
-    y = (y - np.median(y)) / stats.median_abs_deviation(y, scale="normal")
+    y = found._posterior.scale.standardise(y)
     is_free = np.arange(6) > 0
     start = pilot.search(columns, y, np.zeros(1, int), is_free, find_partners(columns, is_free))
     allowed = AtomRange.around(start.scale, start.largest)
@@ -180,6 +180,14 @@ def test_a_cancelling_pair_and_a_binary_column_are_found():
     assert fit_quietly(design, y).models()["columns"][0] == (3, 5, 40)
 
 
+def test_a_huge_effect_in_few_rows_is_not_taken_for_outliers():
+    design, _ = make_data(4)
+    design[:, 7] = np.arange(120) < 25
+    found = fit_quietly(design, 100 * design[:, 7] + 0.05 * np.random.default_rng(0).normal(size=120))
+    assert found.coefficients()["mean"][7] == pytest.approx(100, abs=0.06)
+
+
+@pytest.mark.slow
 def test_more_signals_than_slots_get_more_slots(monkeypatch):
     # A pilot that finds nothing leaves it to the sampler to notice.
     monkeypatch.setattr(

@@ -64,5 +64,5 @@ def test_loops_with_long_sums_compile(shape, total):
 
     array = jnp.full(shape, 0.1)
     assert jax.jit(lambda array: staging.fuse(lambda: loop(array)))(array) == pytest.approx(
-        loop(array), rel=1e-4
+        float(loop(array)), rel=1e-4
     )

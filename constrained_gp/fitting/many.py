@@ -65,7 +65,10 @@ def fit_many(
     given = {"x": x, "y": y} | {name: size for name, size in sizes.items() if np.ndim(size)}
     if not check_paired(given | {"by": by}):
         raise ValueError("There are no rows to fit.")
-    columns, groups = {name: as_series(data, name) for name, data in given.items()}, read_labels(by, "by")
+    columns, groups = (
+        {name: as_series(data, name).reset_index(drop=True) for name, data in given.items()},
+        read_labels(by, "by"),
+    )
     labels = groups.categories.tolist()
     members = np.split(np.argsort(groups.codes, kind="stable"), np.cumsum(np.bincount(groups.codes))[:-1])
     on_gpu = (chosen := runner.accelerators(devices, len(labels) * num_chains)) and chosen[

@@ -22,8 +22,6 @@ MAX_BYTES = 8 * 2**30
 _NUM_WARMUP = {"elliptical": 200, "nuts": 500}
 _NUM_SAMPLES = 1000
 _MOST_SAMPLES = 16000
-# Past this R-hat the warm-up itself has failed, and more draws would only dilute the bad ones.
-_LOST_R_HAT = 1.06
 # From this length on, a warm-up eases into the data, and the chain is thorough.
 _LONG_WARMUP = 1200
 
@@ -37,7 +35,7 @@ class Verdict(NamedTuple):
 
     fault: str | None = None  # why they cannot be trusted
     narrow: bool = False  # whether they pass with so little to spare that more are worth taking
-    lost: bool = False  # whether the chains should start again
+    r_hat: float = 1.0
 
 
 class Job(NamedTuple):
@@ -116,7 +114,8 @@ class Sampling:
         while True:
             for place in list(draws):
                 verdict = jobs[place].judge(draws[place])
-                if verdict.lost and may_restart:
+                # R-hat's excess falls as draws grow. If that cannot be enough, the chains start again.
+                if may_restart and 2 * count <= most and (verdict.r_hat - 1) * count > (MAX_R_HAT - 1) * most:
                     lost.append(place)
                     del draws[place]
                 elif not (verdict.fault or verdict.narrow) or 2 * count > most:
@@ -159,4 +158,4 @@ def judge_mixing(values: np.ndarray) -> Verdict:
         f"R-hat is {r_hat:.3f} (should be under {MAX_R_HAT}), with {ess:.0f} effective draws "
         f"(should be at least {MIN_ESS})"
     )
-    return Verdict(fault, lost=r_hat > _LOST_R_HAT)
+    return Verdict(fault, r_hat=r_hat)

@@ -79,17 +79,17 @@ def fit_sparse(
             "There is already an intercept."
         )
 
-    scale = Scale.of(values)
-    # The slab's scale is y's, which outliers must not inflate.
-    robust = 1.4826 * np.median(np.abs(values - np.median(values)))
-    scale = Scale(np.median(values), robust or scale.spread)
     columns = np.vstack([np.ones(len(rows)), (rows / spreads).T])
     is_free = np.append(False, varies)
     is_free[kept + 1] = False
     ratio = size_ratio(is_free.sum(), _check_size(expected_size, is_free.sum()))
     num_atoms = 1 if family == "gaussian" else error_law.NUM_ATOMS
+    fixed = np.append(0, kept + 1)
+    with single_threaded():
+        partners = find_partners(columns, is_free)
+        scale, start = _scale_and_start(columns, values, fixed, is_free, partners)
     sites, doubts = _sample(
-        sampling, columns, scale.standardise(values), np.append(0, kept + 1), is_free, ratio, num_atoms
+        sampling, columns, scale.standardise(values), is_free, ratio, partners, start, num_atoms
     )
     for warning in doubts:
         warnings.warn(warning, stacklevel=2)
@@ -119,21 +119,30 @@ def _check_size(expected_size: float | None, num_free: int) -> float | None:
     return expected_size
 
 
+def _scale_and_start(
+    columns: np.ndarray, y: np.ndarray, fixed: np.ndarray, is_free: np.ndarray, partners: Partners
+) -> tuple[Scale, pilot.Pilot]:
+    """The slab's scale is y's. Outliers must not inflate it, nor may it ignore a signal in few rows."""
+    robust = Scale(np.median(y), 1.4826 * np.median(np.abs(y - np.median(y))) or Scale.of(y).spread)
+    start = pilot.search(columns, robust.standardise(y), fixed, is_free, partners)
+    factor = max(np.std(start.values @ columns[start.held]), 1)
+    scale = robust._replace(spread=robust.spread * factor)
+    return scale, pilot.describe(columns, scale.standardise(y), start.held, start.values / factor)
+
+
 def _sample(
     sampling: Sampling,
     columns: np.ndarray,
     y: np.ndarray,
-    fixed: np.ndarray,
     is_free: np.ndarray,
     ratio: float,
+    partners: Partners,
+    start: pilot.Pilot,
     num_atoms: int,
 ) -> tuple[Sites, list[Warning]]:
     """Sample, and start again with more room if a cap on the support, the atoms or their scales binds."""
-    with single_threaded():
-        partners = find_partners(columns, is_free)
-        start = pilot.search(columns, y, fixed, is_free, partners)
     # Two slots spare let a pair enter, and show that the cap does not bind.
-    enough, num_slots = len(fixed) + is_free.sum() + 2, _FIRST_SLOTS
+    enough, num_slots = len(columns) + 2, _FIRST_SLOTS
     while num_slots < min(1.5 * len(start.held) + 4, enough):
         num_slots *= 2
     watched = np.pad(columns[:, np.linspace(0, len(y) - 1, 8).astype(int)], ((0, 1), (0, 0)))

@@ -194,7 +194,8 @@ class SparseFit(Result):
     def _encode(self, data: Any) -> Predictors:
         if data is None:
             return self._observed.predictors
-        if hasattr(data, "columns") and not isinstance(self._names, pd.RangeIndex):
+        by_position = isinstance(self._names, pd.RangeIndex)
+        if hasattr(data, "columns") and (not by_position or self._names.isin(data.columns).all()):
             find_columns(pd.Index(data.columns), self._names)
             data = data[list(self._names)]
         matrix = read_matrix(data, "X")[1]
