@@ -22,12 +22,6 @@ class _CurveEstimator(BaseEstimator):
     ) -> None:
         self.shape, self.feature, self.options, self.random_state = shape, feature, options, random_state
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        # One feature and a fixed shape cannot suit arbitrary data.
-        (tags.regressor_tags or tags.classifier_tags).poor_score = True
-        return tags
-
     def _fit(self, X: np.ndarray, y: np.ndarray, **fixed: Any) -> Self:
         self.result_ = fit(self._column(X), y, self.shape, **_options(self) | fixed)
         return self
@@ -54,6 +48,12 @@ class ShapeRegressor(RegressorMixin, _CurveEstimator):
         random_state: The seed.
     """
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # One feature and a fixed shape cannot suit arbitrary data.
+        tags.regressor_tags.poor_score = True
+        return tags
+
     def fit(self, X: Any, y: Any) -> Self:
         return self._fit(*validate_data(self, X, y, y_numeric=True, ensure_min_samples=3))
 
@@ -69,7 +69,7 @@ class ShapeClassifier(ClassifierMixin, _CurveEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class, tags.classifier_tags.poor_score = False, True
         return tags
 
     def fit(self, X: Any, y: Any) -> Self:

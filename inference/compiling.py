@@ -81,7 +81,10 @@ def for_lanes(method: Buildable, shapes: tuple, num_lanes: int, mesh: Mesh) -> C
     advance = jax.jit(
         over_lanes(sampler.advance), in_shardings=(split, whole, whole, whole), out_shardings=(split, whole)
     )
-    return _compile(start, advance, np.zeros((num_lanes, 2), np.uint32), shapes, device)
+    # JAX 0.11 crashes in its default partitioner on these programs, and still has the older one.
+    crashes = mesh.size > 1 and jax.__version_info__[:2] == (0, 11)
+    with _setting("jax_use_shardy_partitioner", False) if crashes else contextlib.nullcontext():
+        return _compile(start, advance, np.zeros((num_lanes, 2), np.uint32), shapes, device)
 
 
 def _compile(start: Any, advance: Any, seeds: np.ndarray, shapes: tuple, device: jax.Device) -> Compiled:
@@ -112,12 +115,18 @@ def _disk_cache() -> Iterator[None]:
         yield
         return
     try:
-        _use_folder(str(folder))
+        with _setting("jax_compilation_cache_dir", str(folder)):
+            compilation_cache.reset_cache()
+            yield
+    finally:
+        compilation_cache.reset_cache()
+
+
+@contextlib.contextmanager
+def _setting(name: str, value: Any) -> Iterator[None]:
+    before = jax.config.values[name]
+    jax.config.update(name, value)
+    try:
         yield
     finally:
-        _use_folder(None)
-
-
-def _use_folder(folder: str | None) -> None:
-    jax.config.update("jax_compilation_cache_dir", folder)
-    compilation_cache.reset_cache()
+        jax.config.update(name, before)

@@ -114,7 +114,12 @@ class Threads(Chains):
                 state = self._sampler.start(self._seeds[chain], data) if state is None else state
                 state, draws = jax.block_until_ready(self._sampler.advance(state, clock, count, data))
                 if clock.done >= clock.num_warmup:
-                    chunks.append({name: np.asarray(values)[:count] for name, values in draws.items()})
+                    chunks.append(
+                        {
+                            name: np.asarray(values)[clock.done % CHUNK :][:count]
+                            for name, values in draws.items()
+                        }
+                    )
                 progress(int(count))
             self._states[group, chain] = state
             return combine(np.concatenate, chunks)
@@ -173,7 +178,12 @@ class Shards(Chains):
                     self._sampler.advance(self._state, clock, count, data)
                 )
                 if clock.done >= clock.num_warmup:
-                    chunks.append({name: np.asarray(values)[lanes, :count] for name, values in draws.items()})
+                    chunks.append(
+                        {
+                            name: np.asarray(values)[:, clock.done % CHUNK :][lanes, :count]
+                            for name, values in draws.items()
+                        }
+                    )
                 progress(int(count) * lanes.size)
         return [
             {name: np.concatenate([chunk[name][place] for chunk in chunks], 1) for name in chunks[0]}

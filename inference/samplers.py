@@ -35,11 +35,16 @@ class Sampler(NamedTuple):
         return self.init(jax.random.wrap_key_data(seed, impl="threefry2x32"), data)
 
     def advance(self, state: Any, clock: Clock, count: Array, data: Any) -> tuple[Any, dict[str, Array]]:
-        """Take `count` iterations. The draws are the first so many of `CHUNK`."""
+        """Take `count` iterations. Each one's draw is at its number modulo `CHUNK`.
+
+        A place in a batch can affect rounding, so it must not depend on how the calls are cut.
+        """
 
         def step(index: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
             state = self.step(carry[0], clock._replace(done=clock.done + index), data)
-            store = functools.partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
+            store = functools.partial(
+                lax.dynamic_update_index_in_dim, index=(clock.done + index) % CHUNK, axis=0
+            )
             return state, jax.tree.map(store, carry[1], self.record(state))
 
         empty = jax.tree.map(lambda value: lax.broadcast(value, (CHUNK,)), self.record(state))

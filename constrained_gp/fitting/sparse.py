@@ -65,6 +65,11 @@ def fit_sparse(
     (names, matrix), response = read_matrix(X, "X"), read_column(y, "y", times=False)
     if len(matrix) < 3:
         raise ValueError(f"A regression and its noise need at least 3 rows, got {len(matrix)}.")
+    if family == "symmetric" and len(np.unique(response.values)) == 2:
+        raise ValueError(
+            f"{response.name} takes only two values, which an error with two modes explains by itself. "
+            "For a linear probability model, use family='gaussian'."
+        )
     # Sorted rows give the same draws in whatever order they came.
     order = np.lexsort((*matrix.T[:8], response.values))
     rows, values = matrix[order], response.values[order]

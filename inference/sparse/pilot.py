@@ -67,7 +67,9 @@ def search(
         second = (products[mate] - shared * products / own) ** 2 / np.where(
             unshared > 1e-6 * count, unshared, np.inf
         )
-        shares = np.stack([products**2 / own, products**2 / own + second * is_open * is_open[mate]])
+        shares = np.stack(
+            [products**2 / own, products**2 / own + second * is_open[mate] * (mate != np.arange(len(mate)))]
+        )
         gains = -(count - len(index)) * np.log1p(-np.minimum(shares, 0.999)) - penalty * np.array(
             [[1], [1.5]]
         )
