@@ -9,6 +9,7 @@ from constrained_gp.sklearn import ShapeClassifier, ShapeRegressor, SparseRegres
 
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:y takes only two values"),
     pytest.mark.filterwarnings(
         "ignore::constrained_gp.ConvergenceWarning", "ignore::constrained_gp.ShapeWarning"
     ),

@@ -212,6 +212,13 @@ def test_a_column_without_a_partner_enters_once():
     assert briefly(cgp.fit_sparse, design[:, :1], y).models()["columns"].tolist() == [(0,)]
 
 
+def test_a_response_of_two_values_is_not_taken_for_noise():
+    design = make_data()[0][:20, :5]
+    with pytest.warns(UserWarning, match="only two values"):
+        found = fit_quietly(design, design[:, 2] > 0)
+    assert found.coefficients()["inclusion"][2] > 0.9
+
+
 def test_expected_size_is_the_priors_mean():
     ratio = fitting.size_ratio(50, 4)
     assert np.average(np.arange(51), weights=ratio ** np.arange(51)) == pytest.approx(4)
@@ -267,7 +274,6 @@ def test_bounds_on_design_numbers_hold_the_exact_value(function, monkeypatch):
         ({"X": [1, 2, 3, 4]}, "must be a table"),
         ({"y": [1, 2, 3]}, "same length"),
         ({"X": np.eye(2), "y": [1, 2]}, "at least 3 rows"),
-        ({"y": [0, 1, 1, 0]}, "only two values"),
         ({"keep": ["dose"]}, "no column 'dose'"),
         ({"expected_size": 9}, "expected_size must lie"),
         ({"family": "poisson"}, "Unknown family 'poisson'"),

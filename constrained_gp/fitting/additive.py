@@ -127,8 +127,8 @@ def _read_terms(formula: Formula, frame: Any, rows: Any) -> Terms:
         shaped += [Shaped(variable, axis, by, level) for level in range(len(by.levels) if by else 1)]
     if len(shaped) > MAX_CURVES:
         raise ValueError(
-            f"The formula has {len(shaped)} curves, over the limit of {MAX_CURVES}. For many groups, "
-            "use fit_many."
+            f"The formula has {len(shaped)} curves, over the limit of {MAX_CURVES}. "
+            "For many groups, use fit_many."
         )
 
     # Each level of a `by` factor has its own height, unless random intercepts give it one.

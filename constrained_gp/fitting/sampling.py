@@ -100,8 +100,7 @@ class Sampling:
         if count > most:
             raise ValueError(
                 f"{self.num_chains} chains of {count:,} draws would take over {MAX_BYTES >> 30} GiB, "
-                "which is "
-                f"the limit. Use num_samples={most} or less, or fewer chains or knots."
+                f"which is the limit. Use num_samples={most} or less, or fewer chains or knots."
             )
         most, method, easier = count if self.num_samples else min(most, _MOST_SAMPLES), first.method, []
         if first.patient and self.warmup >= _LONG_WARMUP:

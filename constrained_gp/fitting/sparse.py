@@ -66,10 +66,9 @@ def fit_sparse(
     if len(matrix) < 3:
         raise ValueError(f"A regression and its noise need at least 3 rows, got {len(matrix)}.")
     if family == "symmetric" and len(np.unique(response.values)) == 2:
-        raise ValueError(
-            f"{response.name} takes only two values, which an error with two modes explains by itself. "
-            "For a linear probability model, use family='gaussian'."
-        )
+        # An error with two modes would explain such a response by itself, and hide every column.
+        family = "gaussian"
+        warnings.warn(f"{response.name} takes only two values, so normal errors are used.", stacklevel=2)
     # Sorted rows give the same draws in whatever order they came.
     order = np.lexsort((*matrix.T[:8], response.values))
     rows, values = matrix[order], response.values[order]

@@ -47,8 +47,8 @@ def all_draws(draws_at: DrawsAt, points: np.ndarray, shape: tuple[int, int], adv
     num_draws = shape[0] * shape[1]
     if num_draws * len(points) > MAX_VALUES:
         raise ValueError(
-            f"{len(points):,} rows times {num_draws:,} draws is over the limit of {MAX_VALUES:,} values. "
-            f"{advice}"
+            f"{len(points):,} rows times {num_draws:,} draws is over the limit of "
+            f"{MAX_VALUES:,} values. {advice}"
         )
     result = np.empty((num_draws, len(points)))
     for group, draws in _in_groups(draws_at, points, num_draws):

@@ -28,12 +28,8 @@ class Curve:
     """
 
     def __init__(self, posterior: Posterior, index: int, axis: Axis, offset: Any = 0.0) -> None:
-        self._posterior, self._paths, self._axis, self._offset = (
-            posterior,
-            posterior.curves[index],
-            axis,
-            offset,
-        )
+        self._posterior, self._paths = posterior, posterior.curves[index]
+        self._axis, self._offset = axis, offset
 
     @property
     def shape(self) -> str:
