@@ -125,6 +125,12 @@ def test_binary_data_with_no_overlap_give_finite_probabilities(y, low, high):
     assert set(fit.predict(kind="observation")[["lower", "upper"]].to_numpy().ravel().round()) <= {0, 1}
 
 
+def test_sorted_replicates_fake_no_trend():
+    y = np.sort(np.random.default_rng(0).normal(size=(5, 300))).ravel()
+    # A ShapeWarning would fail this test.
+    assert np.ptp(briefly(cgp.fit, np.repeat(np.arange(5), 300), y).predict()["mean"]) < 0.3
+
+
 def test_data_that_turn_get_a_warning():
     x = np.linspace(-1, 1.3, 200)
     with pytest.warns(cgp.ShapeWarning, match="They turn"):

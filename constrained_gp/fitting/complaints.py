@@ -50,7 +50,9 @@ def _objection(
     """On any rows, an increasing curve has no falling linear trend, and a convex one no concave trend."""
     slopes, bends = [], []
     for window in _WINDOWS:
-        rows = slice(*(round(share * len(x)) for share in window))
+        # Tied rows stay together: if they came sorted by y, part of them would fake a trend.
+        low, high = (x[round(share * (len(x) - 1))] for share in window)
+        rows = slice(np.searchsorted(x, low), np.searchsorted(x, high, "right"))
         whole = window == _WINDOWS[0]
         enough = len(x[rows]) >= (3 if whole else 12)
         signs = (
