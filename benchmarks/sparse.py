@@ -131,7 +131,7 @@ def speed(options: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (accuracy, noise, eyedata, speed)}
     parser = common.arguments(__doc__, list(parts))
-    parser.add_argument("--replicates", type=int, default=4)
+    parser.add_argument("--replicates", type=int, default=8)
     parser.add_argument("--first-seed", type=int, default=0)
     settings = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -180,7 +180,7 @@ print(f"import {imported - start:.1f} s, fit {time.perf_counter() - imported:.1f
 
 
 def many(curves: ModuleType, chains: int) -> None:
-    rng, count = np.random.default_rng(0), 32
+    rng, count = np.random.default_rng(0), 16
     x = rng.random((count, 40))
     y = np.tanh(rng.uniform(2, 10, (count, 1)) * (x - rng.uniform(0.3, 0.7, (count, 1)))) + 0.3 * rng.normal(
         size=x.shape

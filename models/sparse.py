@@ -24,6 +24,7 @@ class SparseData(NamedTuple):
     """Rows and columns are padded with zeros. The last column is always such a blank."""
 
     columns: AnyArray  # (column, row), the intercept's first
+    coarse: AnyArray  # the same in float32, for proposals, whose cost is that of reading it
     y: AnyArray
     is_row: AnyArray
     is_free: AnyArray  # whether a column may come and go; the other real ones are always in
@@ -33,6 +34,9 @@ class SparseData(NamedTuple):
     @property
     def blank(self) -> int:
         return len(self.columns) - 1
+
+    def rough_products(self, vector: Array) -> Array:
+        return (self.coarse @ vector.astype(self.coarse.dtype)).astype(vector.dtype)
 
     def log_odds(self, size: Array) -> Array:
         """The log prior of one support of ``size + 1`` free columns, less that of one of `size`."""

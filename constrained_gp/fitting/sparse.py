@@ -198,8 +198,10 @@ def padded_inputs(
     """Pad to shapes that repeat, so that like data compile nothing."""
     spare_columns, spare_rows = (padded_length(count, 8) - count for count in (len(columns) + 1, len(y)))
     spare_columns, spare_slots = spare_columns + 1, num_slots - len(start.held)
+    padded = np.pad(columns, ((0, spare_columns), (0, spare_rows)))
     data = SparseData(
-        np.pad(columns, ((0, spare_columns), (0, spare_rows))),
+        padded,
+        padded.astype(np.float32),
         np.pad(y, (0, spare_rows)),
         np.pad(np.ones_like(y), (0, spare_rows)),
         np.pad(is_free, (0, spare_columns)),

@@ -113,7 +113,7 @@ def _propose(
 ) -> tuple[Array, Array, Array]:
     """For each column with its partner: the chance, the two centres, and the precision's Cholesky factor."""
     mate, others = partners.mate, data.columns[support.held]
-    gradient = data.columns @ (support.score - (projection.inverse @ (others @ support.score)) @ others)
+    gradient = data.rough_products(support.score - (projection.inverse @ (others @ support.score)) @ others)
     shared = partners.product - jnp.sum(projection.slopes * projection.cross[:, mate], 0)
     upper = jnp.sqrt(information * projection.remainder)
     corner = information * shared / upper

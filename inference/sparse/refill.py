@@ -51,7 +51,7 @@ def refill(
     def propose(score: Array, column: Array, value: Array) -> tuple[Array, Array]:
         """The chance of each column, or of none, and the centre of its coefficient."""
         working = score / information + value * data.columns[column]
-        centres = data.columns @ (working - (inverse @ (others @ working)) @ others) / remainder
+        centres = data.rough_products(working - (inverse @ (others @ working)) @ others) / remainder
         logs = jnp.where(candidates, (centres / spreads) ** 2 / 2 + log_slab(centres) + log_volumes, -jnp.inf)
         is_none = position == data.blank
         blind = (is_none + candidates / jnp.maximum(candidates.sum(), 1)) / (1 + candidates.any())
