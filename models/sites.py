@@ -17,8 +17,9 @@ Hyperparameter: TypeAlias = float | Array | Distribution
 TAG = "constrained_gp"
 
 
-class Tag(NamedTuple):
-    """What a site's ``infer[TAG]`` holds."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tag:
+    """What a site's ``infer[TAG]`` holds. It compares by identity, since ArviZ makes JAX compare traces."""
 
     role: str  # the site's name without the curve's prefix
     published: list[Any] | None  # holds the prior's field once it is sampled; None outside a curve
