@@ -22,6 +22,8 @@ from constrained_gp.inference.samplers import Buildable, Clock
 # NumPyro's handlers are global, so only one thread may trace at a time.
 _TRACING = threading.Lock()
 _COUNT = np.int64(0)
+# A sampler takes some 2,000 memory maps, and Linux kills a process at 65,530. Older ones return from disk.
+_KEPT = 8
 
 
 class Compiled(NamedTuple):
@@ -47,13 +49,13 @@ def in_x64(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(_KEPT)
 def for_one_chain(method: Buildable, shapes: tuple, device: jax.Device) -> Compiled:
     sampler = method.build()
     return _compile(jax.jit(sampler.start), jax.jit(sampler.advance), np.zeros(2, np.uint32), shapes, device)
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(_KEPT)
 def for_lanes(method: Buildable, shapes: tuple, num_lanes: int, mesh: Mesh) -> Compiled:
     """A lane is one chain. Seeds and states have a leading axis of lanes, which is split over the mesh.
 

@@ -1,7 +1,7 @@
 """An unknown symmetric error: a symmetrised Dirichlet-process mixture of normals.
 
 Each atom has a weight, a location z and a scale s, and stands for half of N(z, s^2) and half of
-N(-z, s^2). Weights break a stick with concentration 1. Locations are uniform and scales log-uniform.
+N(-z, s^2). Weights break a stick with concentration 1. Locations and log scales are truncated normals.
 
 Reference: Chae, Lin and Dunson, Bayesian sparse linear regression with unknown symmetric error.
 """
@@ -10,6 +10,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -22,17 +23,35 @@ NUM_ATOMS = 12
 MAX_LAST_WEIGHT = 0.02
 
 
-class AtomRange(NamedTuple):
-    """Locations run from 0 to `reach`, and scales from `narrowest` to `widest`."""
+class Truncated(NamedTuple):
+    """A normal law on an interval."""
 
-    reach: AnyArray
-    narrowest: AnyArray
+    mean: AnyArray
+    spread: AnyArray
+    low: AnyArray
+    high: AnyArray
+
+
+class AtomLaw(NamedTuple):
+    """The law of an atom, for errors of about `scale`. None is wider than `widest`.
+
+    Narrow atoms and distant ones are rare, since they let spare columns fit a few rows by chance.
+    """
+
+    scale: AnyArray
     widest: AnyArray
 
     @staticmethod
-    def around(scale: float, largest: float) -> "AtomRange":
-        """The range for errors of about this `scale`, and up to `largest`."""
-        return AtomRange(5 * scale, 0.07 * scale, max(10 * scale, largest))
+    def around(scale: float, largest: float) -> "AtomLaw":
+        """The law for errors of about this `scale`, and up to `largest`."""
+        return AtomLaw(scale, max(10 * scale, largest))
+
+    def locations(self) -> Truncated:
+        return Truncated(0.0, 0.6 * self.scale, 0.0, 5 * self.scale)
+
+    def log_scales(self) -> Truncated:
+        middle, top = jnp.log(self.scale), jnp.log(self.widest)
+        return Truncated(middle, 0.3 * (top - middle), middle + math.log(0.07), top)
 
 
 class Mixture(NamedTuple):
@@ -99,16 +118,16 @@ def break_stick(breaks: AnyArray) -> AnyArray:
     return xp.append(breaks, 1) * xp.exp(xp.cumsum(xp.pad(xp.log1p(-breaks), (1, 0))))
 
 
-def declare(num_atoms: int, allowed: AtomRange) -> Mixture:
+def declare(num_atoms: int, law: AtomLaw) -> Mixture:
     """Declare the mixture's sites in a NumPyro program."""
 
-    def sample(name: str, law: dist.Distribution, count: int) -> AnyArray:
-        return numpyro.sample(name, law.expand([count]).to_event(1))
+    def sample(name: str, law: Truncated) -> AnyArray:
+        normal = dist.TruncatedNormal(law.mean, law.spread, low=law.low, high=law.high)
+        return numpyro.sample(name, normal.expand([num_atoms]).to_event(1))
 
+    breaks = numpyro.sample("breaks", dist.Uniform(0.0, 1.0).expand([num_atoms - 1]).to_event(1))
     return Mixture(
-        numpyro.deterministic(
-            "weights", break_stick(sample("breaks", dist.Uniform(0.0, 1.0), num_atoms - 1))
-        ),
-        sample("locations", dist.Uniform(0.0, allowed.reach), num_atoms),
-        sample("scales", dist.LogUniform(allowed.narrowest, allowed.widest), num_atoms),
+        numpyro.deterministic("weights", break_stick(breaks)),
+        sample("locations", law.locations()),
+        numpyro.deterministic("scales", jnp.exp(sample("log_scales", law.log_scales()))),
     )

@@ -142,7 +142,7 @@ class Symmetric(Location):
     """Any symmetric noise, with its law learnt."""
 
     def declare(self) -> dict[str, AnyArray]:
-        return error_law.declare(error_law.NUM_ATOMS, error_law.AtomRange.around(1.0, 30.0))._asdict()
+        return error_law.declare(error_law.NUM_ATOMS, error_law.AtomLaw.around(1.0, 30.0))._asdict()
 
     def log_standard(self, residual: AnyArray, sites: Mapping[str, AnyArray]) -> AnyArray:
         return error_law.Mixture.of(sites).log_density_and_score(residual)[0]

@@ -49,7 +49,7 @@ class Regression:
     alone: bool = True
 
     # The endings of the names of large sites that results do not need.
-    UNKEPT: ClassVar = ("normals", "theta", "lam", "coef", "noise_waves", "_scores", "breaks")
+    UNKEPT: ClassVar = ("normals", "theta", "lam", "coef", "noise_waves", "_scores", "breaks", "log_scales")
 
     @property
     def prefixes(self) -> list[str]:

@@ -13,11 +13,11 @@ import numpy as np
 from jax import Array
 from scipy.special import softmax
 
-from constrained_gp.models.error_law import AtomRange, Mixture
+from constrained_gp.models.error_law import AtomLaw, Mixture
 from constrained_gp.spline import AnyArray
 
 # By default, each further column in the support costs a factor of (number of columns) ** -this.
-_SIZE_EXPONENT = 0.2
+_SIZE_EXPONENT = 0.05
 
 
 class SparseData(NamedTuple):
@@ -29,7 +29,7 @@ class SparseData(NamedTuple):
     is_row: AnyArray
     is_free: AnyArray  # whether a column may come and go; the other real ones are always in
     size_ratio: AnyArray  # P(size + 1) / P(size)
-    allowed: AtomRange
+    atom_law: AtomLaw
 
     @property
     def blank(self) -> int:

@@ -17,8 +17,9 @@ import constrained_gp as cgp
 from constrained_gp import design_checks
 from constrained_gp.fitting import sparse as fitting
 from constrained_gp.inference.sparse import chain, pilot
+from constrained_gp.inference.sparse.inputs import Design, padded_inputs
 from constrained_gp.inference.sparse.pairs import find_partners
-from constrained_gp.models.error_law import AtomRange, Mixture
+from constrained_gp.models.error_law import Mixture
 
 pytestmark = pytest.mark.xdist_group("sparse_fit")
 
@@ -50,7 +51,8 @@ def test_inclusion_matches_full_enumeration():
     y = found._posterior.scale.standardise(y)
     is_free = np.arange(6) > 0
     start = pilot.search(columns, y, np.zeros(1, int), is_free, find_partners(columns, is_free))
-    allowed = AtomRange.around(start.scale, start.largest)
+    sigma = np.geomspace(0.07 * start.scale, max(10 * start.scale, start.largest), 80)
+    log_prior = stats.norm.logpdf(np.log(sigma / start.scale), 0, 0.3 * np.log(sigma[-1] / start.scale))
     supports, logs = np.array(list(itertools.product([0, 1], repeat=5))), []
     for support in supports:
         # The coefficients are integrated by importance sampling, and sigma by quadrature.
@@ -58,12 +60,14 @@ def test_inclusion_matches_full_enumeration():
         best, squares = np.linalg.lstsq(own.T, y)[:2]
         proposal = stats.multivariate_t(best, squares[0] / 15 * np.linalg.inv(own @ own.T), df=6, seed=0)
         values = proposal.rvs(40_000).reshape(40_000, -1)
-        sigma, total = np.geomspace(allowed.narrowest, allowed.widest, 80), np.sum((y - values @ own) ** 2, 1)
-        log_likelihood = special.logsumexp(-total[:, None] / (2 * sigma**2) - 20 * np.log(sigma), 1)
+        total = np.sum((y - values @ own) ** 2, 1)
+        log_likelihood = special.logsumexp(
+            log_prior - total[:, None] / (2 * sigma**2) - 20 * np.log(sigma), 1
+        )
         weights = log_likelihood + stats.laplace.logpdf(values).sum(1) - proposal.logpdf(values)
         logs.append(
             special.logsumexp(weights)
-            - 0.2 * support.sum() * np.log(5)
+            - 0.05 * support.sum() * np.log(5)
             - np.log(special.comb(5, support.sum()))
         )
     expected = special.softmax(logs) @ supports
@@ -75,16 +79,12 @@ def test_inclusion_matches_full_enumeration():
 
 def test_geweke(x64):
     """Alternating the sampler with fresh data must leave the prior as it is (Geweke, 2004)."""
-    rng, count, ratio, (reach, narrowest, widest) = np.random.default_rng(0), 200_000, 0.7, (2.0, 0.5, 2.5)
+    rng, count, ratio = np.random.default_rng(0), 200_000, 0.7
     columns = np.vstack([np.ones(5), stats.zscore(rng.normal(size=(5, 4)) + rng.normal(size=(5, 1))).T])
     is_free = np.arange(5) > 0
     start = pilot.Pilot(np.zeros(1, int), np.zeros(1), 1.0, 1.0)
-    inputs = fitting.padded_inputs(
-        columns, np.zeros(5), is_free, ratio, find_partners(columns, is_free), start, 8
-    )
-    inputs = jax.tree.map(
-        jnp.asarray, inputs._replace(data=inputs.data._replace(allowed=AtomRange(reach, narrowest, widest)))
-    )
+    design = Design(columns, is_free, ratio, find_partners(columns, is_free))
+    inputs = jax.tree.map(jnp.asarray, padded_inputs(design, np.zeros(5), start, 8))
 
     def alternate(state, key):
         keys, (weights, locations, scales) = jax.random.split(key, 3), state.mixture
@@ -105,9 +105,10 @@ def test_geweke(x64):
     is_in = np.column_stack([np.ones(count), rng.random((count, 4)).argsort(1) < sizes[:, None]])
     first_break, second = rng.random((2, count))
     weights = np.column_stack([first_break, (1 - first_break) * second, (1 - first_break) * (1 - second)])
-    prior = Mixture(
-        weights, rng.uniform(0, reach, (count, 3)), stats.loguniform(narrowest, widest).rvs((count, 3), rng)
-    )
+    spread = 0.3 * np.log(10)
+    locations = stats.truncnorm(0, 5 / 0.6, scale=0.6).rvs((count, 3), rng)
+    log_scales = stats.truncnorm(np.log(0.07) / spread, 1 / 0.3, scale=spread).rvs((count, 3), rng)
+    prior = Mixture(weights, locations, np.exp(log_scales))
 
     def measure(values, mixture):
         is_in = np.asarray(values[:, 1:] != 0)

@@ -13,12 +13,13 @@ from constrained_gp.columns import check_paired, find_columns, read_column, read
 from constrained_gp.fitting.sampling import Job, Sampling, Verdict, judge_mixing
 from constrained_gp.inference.runner import Sites, single_threaded
 from constrained_gp.inference.sparse import pilot
-from constrained_gp.inference.sparse.chain import Inputs, SparseMethod
-from constrained_gp.inference.sparse.pairs import Partners, find_partners
+from constrained_gp.inference.sparse.chain import SparseMethod
+from constrained_gp.inference.sparse.inputs import Design, padded_inputs
+from constrained_gp.inference.sparse.pairs import find_partners
 from constrained_gp.models import error_law
 from constrained_gp.models.families import FAMILIES
-from constrained_gp.models.rows import Predictors, padded_length
-from constrained_gp.models.sparse import SparseData, size_ratio
+from constrained_gp.models.rows import Predictors
+from constrained_gp.models.sparse import size_ratio
 from constrained_gp.results.posterior import Scale
 from constrained_gp.results.result import Observed
 from constrained_gp.results.sparse_fit import SparseFit
@@ -51,7 +52,7 @@ def fit_sparse(
         family: "symmetric" learns the error's law, assuming only that it is symmetric. "gaussian" does not.
         keep: Columns that are in every model: names for a data frame, positions for an array.
         expected_size: The prior mean of the number of other columns in the model. By default each
-            further one costs a factor of ``columns ** -0.2``.
+            further one costs a factor of ``columns ** -0.05``.
 
     The other options are those of `fit`.
 
@@ -90,11 +91,9 @@ def fit_sparse(
     num_atoms = 1 if family == "gaussian" else error_law.NUM_ATOMS
     fixed = np.append(0, kept + 1)
     with single_threaded():
-        partners = find_partners(columns, is_free)
-        scale, start = _scale_and_start(columns, values, fixed, is_free, partners)
-    sites, doubts = _sample(
-        sampling, columns, scale.standardise(values), is_free, ratio, partners, start, num_atoms
-    )
+        design = Design(columns, is_free, ratio, find_partners(columns, is_free))
+        scale, start = _scale_and_start(design, values, fixed)
+    sites, doubts = _sample(sampling, design, scale.standardise(values), start, num_atoms)
     for warning in doubts:
         warnings.warn(warning, stacklevel=2)
 
@@ -123,28 +122,23 @@ def _check_size(expected_size: float | None, num_free: int) -> float | None:
     return expected_size
 
 
-def _scale_and_start(
-    columns: np.ndarray, y: np.ndarray, fixed: np.ndarray, is_free: np.ndarray, partners: Partners
-) -> tuple[Scale, pilot.Pilot]:
-    """The slab's scale is y's. Outliers must not inflate it, nor may it ignore a signal in few rows."""
+def _scale_and_start(design: Design, y: np.ndarray, fixed: np.ndarray) -> tuple[Scale, pilot.Pilot]:
+    """Scale y so that a typical coefficient of the pilot is 1, which is the slab's scale."""
+    columns = design.columns
     robust = Scale(np.median(y), 1.4826 * np.median(np.abs(y - np.median(y))) or Scale.of(y).spread)
-    start = pilot.search(columns, robust.standardise(y), fixed, is_free, partners)
-    factor = max(np.std(start.values @ columns[start.held]), 1)
-    scale = robust._replace(spread=robust.spread * factor)
-    return scale, pilot.describe(columns, scale.standardise(y), start.held, start.values / factor)
+    start = pilot.search(columns, robust.standardise(y), fixed, design.is_free, design.partners)
+    level, slopes = start.values[0], start.values[1:]
+    # The spread of y counts as one more. Outliers must not inflate it, nor may it miss a signal in few rows.
+    typical = np.mean([*np.abs(slopes), max(np.std(start.values @ columns[start.held]), 1)])
+    scale = Scale(robust.restore(level), robust.spread * typical)
+    return scale, pilot.describe(columns, scale.standardise(y), start.held, np.append(0, slopes / typical))
 
 
 def _sample(
-    sampling: Sampling,
-    columns: np.ndarray,
-    y: np.ndarray,
-    is_free: np.ndarray,
-    ratio: float,
-    partners: Partners,
-    start: pilot.Pilot,
-    num_atoms: int,
+    sampling: Sampling, design: Design, y: np.ndarray, start: pilot.Pilot, num_atoms: int
 ) -> tuple[Sites, list[Warning]]:
     """Sample, and start again with more room if a cap on the support, the atoms or their scales binds."""
+    columns = design.columns
     # Two slots spare let a pair enter, and show that the cap does not bind.
     enough, num_slots = len(columns) + 2, _FIRST_SLOTS
     while num_slots < min(1.5 * len(start.held) + 4, enough):
@@ -172,7 +166,7 @@ def _sample(
                 f"The fit needs over {MAX_SLOTS} columns at once, or over {MAX_ATOMS} normals for its error. "
                 "These are the limits: the model is for few signals."
             )
-        inputs = padded_inputs(columns, y, is_free, ratio, partners, start, num_slots)
+        inputs = padded_inputs(design, y, start, num_slots)
         sites, doubts = sampling.run(
             Job(SparseMethod(num_atoms), inputs, judge, 2 * num_slots + 3 * num_atoms)
         )
@@ -184,33 +178,3 @@ def _sample(
             return sites, doubts
         num_slots, num_atoms = num_slots * (1 + more_slots), num_atoms * (1 + more_atoms)
         start = end if too_wide else start
-
-
-def padded_inputs(
-    columns: np.ndarray,
-    y: np.ndarray,
-    is_free: np.ndarray,
-    ratio: float,
-    partners: Partners,
-    start: pilot.Pilot,
-    num_slots: int,
-) -> Inputs:
-    """Pad to shapes that repeat, so that like data compile nothing."""
-    spare_columns, spare_rows = (padded_length(count, 8) - count for count in (len(columns) + 1, len(y)))
-    spare_columns, spare_slots = spare_columns + 1, num_slots - len(start.held)
-    padded = np.pad(columns, ((0, spare_columns), (0, spare_rows)))
-    data = SparseData(
-        padded,
-        padded.astype(np.float32),
-        np.pad(y, (0, spare_rows)),
-        np.pad(np.ones_like(y), (0, spare_rows)),
-        np.pad(is_free, (0, spare_columns)),
-        np.array(ratio),
-        error_law.AtomRange(*map(np.array, error_law.AtomRange.around(start.scale, start.largest))),
-    )
-    partners = Partners(
-        np.append(partners.mate, len(columns) + np.arange(spare_columns)),
-        np.pad(partners.product, (0, spare_columns)),
-    )
-    index = np.pad(start.held, (0, spare_slots), constant_values=data.blank)
-    return Inputs(data, partners, index, np.pad(start.values, (0, spare_slots)), np.array(start.scale))

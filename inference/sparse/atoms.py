@@ -6,14 +6,12 @@ from jax import Array
 
 from constrained_gp.distributions import interval
 from constrained_gp.distributions.sequential import uniforms
-from constrained_gp.models.error_law import AtomRange, Mixture, break_stick
+from constrained_gp.models.error_law import AtomLaw, Mixture, Truncated, break_stick
 
 _SCALE_STEPS = 4
 
 
-def update_atoms(
-    key: Array, mixture: Mixture, residuals: Array, is_row: Array, allowed: AtomRange
-) -> Mixture:
+def update_atoms(key: Array, mixture: Mixture, residuals: Array, is_row: Array, atom_law: AtomLaw) -> Mixture:
     """A single atom stays at zero, which makes the error normal."""
     num_atoms, (row_key, atom_key) = len(mixture.weights), jax.random.split(key)
     row_levels = uniforms(row_key, (num_atoms, len(residuals) + 2))
@@ -34,20 +32,27 @@ def update_atoms(
             times[:, 1] + jnp.sum(later * times[:, 2:], 1),
         )
         weights = break_stick(own / (own + rest))
-        mean, spread = (
-            members @ signed / jnp.maximum(counts, 1),
-            mixture.scales / jnp.sqrt(jnp.maximum(counts, 1)),
-        )
-        drawn = interval.quantile(levels[0], -allowed.reach / spread, allowed.reach / spread, mean / spread)[
-            0
-        ]
-        locations = jnp.where(counts > 0, mean + spread * drawn, allowed.reach * levels[0])
+        prior = atom_law.locations()
+        precision = counts / mixture.scales**2 + 1 / prior.spread**2
+        mean = members @ signed / mixture.scales**2 / precision
+        # An atom is its own mirror image, so the sign is free.
+        locations = _quantile(levels[0], Truncated(mean, precision**-0.5, -prior.high, prior.high))
 
     squares = jnp.sum(members * (signed - locations[:, None]) ** 2, 1)
-    low, high, log_scale = jnp.log(allowed.narrowest), jnp.log(allowed.widest), jnp.log(mixture.scales)
+    prior, log_scale = atom_law.log_scales(), jnp.log(mixture.scales)
+
+    def log_density(log_scale: Array) -> Array:
+        standard = (log_scale - prior.mean) / prior.spread
+        return -counts * log_scale - (squares * jnp.exp(-2 * log_scale) + standard**2) / 2
+
     for step, level in levels[2:].reshape(_SCALE_STEPS, 2, num_atoms):
         moved = log_scale + (2 * step - 1) * 3 / jnp.sqrt(counts + 1)
-        gain = counts * (log_scale - moved) + squares / 2 * (jnp.exp(-2 * log_scale) - jnp.exp(-2 * moved))
-        log_scale = jnp.where((jnp.log(level) < gain) & (low < moved) & (moved < high), moved, log_scale)
-    log_scale = jnp.where(counts > 0, log_scale, low + (high - low) * levels[1])
+        accept = jnp.log(level) < log_density(moved) - log_density(log_scale)
+        log_scale = jnp.where(accept & (prior.low < moved) & (moved < prior.high), moved, log_scale)
+    log_scale = jnp.where(counts > 0, log_scale, _quantile(levels[1], prior))
     return Mixture(weights, jnp.abs(locations), jnp.exp(log_scale))
+
+
+def _quantile(levels: Array, law: Truncated) -> Array:
+    mean, spread, low, high, _ = jnp.broadcast_arrays(*law, levels)
+    return mean + spread * interval.quantile(levels, low / spread, high / spread, mean / spread)[0]

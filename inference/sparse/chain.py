@@ -12,22 +12,12 @@ from constrained_gp.inference.moves.randomness import acceptance, normals_and_un
 from constrained_gp.inference.samplers import Sampler
 from constrained_gp.inference.sparse import pairs, refill
 from constrained_gp.inference.sparse.atoms import update_atoms
+from constrained_gp.inference.sparse.inputs import Inputs
 from constrained_gp.inference.sparse.state import Projection, Support
 from constrained_gp.models.error_law import Mixture
 from constrained_gp.models.sparse import SparseData
-from constrained_gp.spline import AnyArray
 
 _LEAPS = 3
-
-
-class Inputs(NamedTuple):
-    """The model's data, and what the sampler works out from them beforehand."""
-
-    data: SparseData
-    partners: pairs.Partners
-    held: AnyArray  # the column that starts in each slot
-    values: AnyArray
-    scale: AnyArray  # of the residuals there
 
 
 class State(NamedTuple):
@@ -52,7 +42,7 @@ class SparseMethod(NamedTuple):
         """Start with nearly all weight on one normal at zero, so that no atom can stand in for a column."""
         order, columns = jnp.arange(self.num_atoms), inputs.data.columns
         weights = jax.nn.softmax(jnp.where(order == 0, 0.0, -3.0 - order))
-        scales = jnp.geomspace(inputs.scale, 0.9 * inputs.data.allowed.widest, self.num_atoms)
+        scales = jnp.geomspace(inputs.scale, 0.9 * inputs.data.atom_law.widest, self.num_atoms)
         mixture = Mixture(weights, jnp.zeros(self.num_atoms), scales)
         return State(key, inputs.held, inputs.values, columns[inputs.held] @ columns.T, mixture)
 
@@ -60,7 +50,7 @@ class SparseMethod(NamedTuple):
 def step(state: State, inputs: Inputs) -> State:
     data, (key, atom_key, move_key, leap_key) = inputs.data, jax.random.split(state.key, 4)
     residuals = data.y - state.values @ data.columns[state.held]
-    mixture = update_atoms(atom_key, state.mixture, residuals, data.is_row, data.allowed)
+    mixture = update_atoms(atom_key, state.mixture, residuals, data.is_row, data.atom_law)
     information, support = mixture.information(), Support.at(data, mixture, state.held, state.values)
 
     levels = uniforms(move_key, (1 + len(state.held) // 2, pairs.NUM_LEVELS))
