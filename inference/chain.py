@@ -12,6 +12,7 @@ from constrained_gp.inference.chart import Chart
 from constrained_gp.inference.moves.ellipse import window_ellipses
 from constrained_gp.inference.moves.hamiltonian import adapt_step_size, hamiltonian
 from constrained_gp.inference.moves.metropolis import adapt_spread
+from constrained_gp.inference.moves.randomness import split
 from constrained_gp.inference.program import Position
 from constrained_gp.inference.staging import hoist
 from constrained_gp.inference.target import Shear, Target
@@ -57,7 +58,7 @@ def step(target: Target, state: ChainState, thorough: bool) -> ChainState:
     """Take each curve's own moves, and then joint moves of everything."""
     adaptation = _relearn(target, state)
     rate = warmup.adaptation_rate(state.i, adaptation.num_warmup)
-    next_key, *keys = jax.random.split(state.rng_key, 5 + len(target.blocks))
+    next_key, *keys = split(state.rng_key, 5 + len(target.blocks))
     curves, others = target.split(adaptation.shear, state.z)
 
     others = _slice_others(keys.pop(), target, adaptation.shear, curves, others)

@@ -18,12 +18,19 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
 from constrained_gp.inference.samplers import Buildable, Clock
+from constrained_gp.inference.staging import IS_TESTED_JAX
 
 # NumPyro's handlers are global, so only one thread may trace at a time.
 _TRACING = threading.Lock()
 _COUNT = np.int64(0)
 # A sampler takes some 2,000 memory maps, and Linux kills a process at 65,530. Older ones return from disk.
 _KEPT = 8
+# Wide vectors make a step a sixth faster, and the rest cuts a quarter off compilation.
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 2,
+    "xla_llvm_disable_expensive_passes": True,
+} | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
 
 
 class Compiled(NamedTuple):
@@ -91,12 +98,14 @@ def for_lanes(method: Buildable, shapes: tuple, num_lanes: int, mesh: Mesh) -> C
 
 def _compile(start: Any, advance: Any, seeds: np.ndarray, shapes: tuple, device: jax.Device) -> Compiled:
     data, pool = jax.tree.unflatten(*shapes), ThreadPoolExecutor(2)
+    # XLA refuses options that it does not know.
+    options = _CPU_OPTIONS if device.platform == "cpu" and IS_TESTED_JAX else None
     with _TRACING, jax.enable_x64(True), jax.default_device(device), _disk_cache():
         try:
             lowered = start.lower(seeds, data)
-            starting = pool.submit(in_x64(lowered.compile))
+            starting = pool.submit(in_x64(lowered.compile), options)
             lowered = advance.lower(lowered.out_info, Clock(_COUNT, _COUNT), _COUNT, data)
-            advancing = pool.submit(in_x64(lowered.compile))
+            advancing = pool.submit(in_x64(lowered.compile), options)
             return Compiled(starting.result(), advancing.result())
         finally:
             # A compilation cannot be stopped, but Ctrl-C need not wait for it.

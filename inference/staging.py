@@ -17,16 +17,17 @@ Result = TypeVar("Result")
 # factorisation or a matrix product, fails to compile there.
 _FUSIBLE = frozenset(
     """
-    abs add add_any and argmax broadcast_in_dim ceil clamp closed_call concatenate cond
+    abs add add_any and argmax bitcast_convert_type broadcast_in_dim ceil clamp closed_call concatenate cond
     convert_element_type copy cos cumsum custom_jvp_call digamma div dot_general dynamic_slice
     dynamic_update_slice eq erf erfc exp exp2 expm1 floor gather ge gt integer_pow iota is_finite jit le
-    lgamma log log1p logistic lt lt_to max min mul ne neg not optimization_barrier or pad pow reduce_and
-    reduce_max reduce_min reduce_or reduce_sum rem reshape rev rsqrt scan select_n sign sin slice split
-    sqrt square squeeze stack stop_gradient sub tan tanh transpose unstack while
+    lgamma log log1p logistic lt lt_to max min mul ne neg not optimization_barrier or pad pow random_bits
+    random_split random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape
+    rev rsqrt scan select_n shift_right_logical sign sin slice split sqrt square squeeze stack stop_gradient
+    sub tan tanh transpose unstack while
     """.split()  # noqa: SIM905
 )
 # The hint is experimental, so it is given only to releases of JAX on which it is tested.
-_CAN_FUSE = jax.__version_info__[:2] in ((0, 10), (0, 11), (0, 12))
+IS_TESTED_JAX = jax.__version_info__[:2] in ((0, 10), (0, 11), (0, 12))
 # Larger arrays gain nothing from it, and go to library kernels that cannot be fused.
 _LARGEST_FUSED = 2**16
 # So do sums of this many terms or more.
@@ -97,7 +98,7 @@ def fuse(loop: Callable[[], Result]) -> Result:
         axes = tuple(0 if flag else None for flag in is_batched)
         return jax.vmap(plain, axes, axis_size=size)(*inputs), [True] * len(jaxpr.outvars)
 
-    run = by_platform if _CAN_FUSE and all(map(_is_fusible, _nested(jaxpr))) else plain
+    run = by_platform if IS_TESTED_JAX and all(map(_is_fusible, _nested(jaxpr))) else plain
     return jax.tree.unflatten(jax.tree.structure(shapes), run(*traced.consts))
 
 

@@ -50,9 +50,10 @@ class ThresholdField:
     def latent(self) -> Array:
         return self.trend() + self.recursion().colour(self.normals[NUM_TRENDS:])
 
-    def factor(self) -> Array:
-        """The matrix that takes `normals` to `latent`."""
-        return jnp.concatenate([self._trends() * self._trend_scales(), self.recursion().cholesky()], 1)
+    def pull_back(self, columns: Array) -> Array:
+        """Multiply by the transpose of the matrix that takes `normals` to `latent`."""
+        trends = self._trend_scales()[:, None] * (self._trends().T @ columns)
+        return jnp.concatenate([trends, self.recursion().cholesky().T @ columns])
 
     def coef(self) -> Array:
         return self.leaned(self.tau * self.unit_coef())

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.moves import metropolis
+from constrained_gp.inference.moves.randomness import split
 from constrained_gp.inference.program import Curve, Position
 
 
@@ -107,7 +107,7 @@ class Block(ABC):
 
         Returns the new sites, the tuning adapted at `rate`, and the frame for the joint moves.
         """
-        extra_key, walk_key = jax.random.split(key)
+        extra_key, walk_key = split(key)
         sites, extra_spreads = self.extra_moves(extra_key, target, sites, tuning, rate)
         frame = self.frame(target.field(sites), tuning.reference)
         whitened = self.whiten(frame, sites)

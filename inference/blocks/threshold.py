@@ -12,6 +12,7 @@ from constrained_gp.inference.blocks.base import Block, Conditional, Effort, Pas
 from constrained_gp.inference.frame import Frame, Quadratic, factorise
 from constrained_gp.inference.moves import metropolis
 from constrained_gp.inference.moves.ellipse import window_ellipses
+from constrained_gp.inference.moves.randomness import split
 from constrained_gp.inference.program import Curve, Position
 from constrained_gp.inference.staging import hoist
 from constrained_gp.models.threshold_prior import ThresholdField
@@ -75,12 +76,12 @@ class ThresholdBlock(Block):
     def frame(self, field: ThresholdField, reference: Reference) -> Frame:
         latent, slope = field.unlink(reference.signed)
         slope, root = field.leaned(reference.gain * slope), reference.root
-        # In reverse order, each whitened coordinate is an innovation given the knots to its left.
-        factor = slope[:, None] * field.factor()[:, ::-1]
-        seen = root.T @ factor
         shortfall = reference.centre - (field.leaned(reference.size) - slope * latent)
-        linear = (reference.gradient + root @ (shortfall @ root)) @ factor
-        return Frame.from_precision(jnp.eye(len(linear)) + seen.T @ seen, linear)
+        pull = slope * (reference.gradient + root @ (shortfall @ root))
+        both = field.pull_back(jnp.concatenate([slope[:, None] * root, pull[:, None]], 1))
+        # In reverse order, each whitened coordinate is an innovation given the knots to its left.
+        seen, linear = both[::-1, :-1], both[::-1, -1]
+        return Frame.from_precision(jnp.eye(len(linear)) + seen @ seen.T, linear)
 
     def prepare(self, frame: Frame) -> Frame:
         return frame.inverted()
@@ -120,7 +121,7 @@ class ThresholdBlock(Block):
             normals, from_field = interweaving.carry(*fields, tuning.reference.hierarchy, kind)
             return moved | {"normals": normals}, from_shift + from_field
 
-        walk_key, ellipse_key = jax.random.split(key)
+        walk_key, ellipse_key = split(key)
         sites, spreads = metropolis.random_walk(
             walk_key, carry, target.log_density, sites, tuning.extra_spreads, _INTERWEAVING_SWEEPS, rate
         )

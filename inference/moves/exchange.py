@@ -10,12 +10,11 @@ Reference: Liu (2001), Monte Carlo strategies in scientific computing, on surrog
 import math
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from constrained_gp.inference.frame import Quadratic
-from constrained_gp.inference.moves.randomness import acceptance, select
+from constrained_gp.inference.moves.randomness import acceptance, select, uniforms
 from constrained_gp.inference.staging import fuse, hoist
 
 _BATCHES = 6
@@ -83,8 +82,7 @@ def exchange(
         accept = noise[1] < acceptance(proposed_value - value - gained)
         return select(accept, (proposed, proposed_value), state), None
 
-    edge = jnp.finfo(steps.dtype).eps
-    levels = jax.random.uniform(key, (6, _BATCHES, _BATCH_SIZE + 1), minval=edge)
+    levels = uniforms(key, (6, _BATCHES, _BATCH_SIZE + 1))
     kind, distance, side, place, share, level = levels[:, :, 1:]
     swap, leftwards = side % 0.5 < 0.25, side < 0.5
     from_end = jnp.exp(distance * math.log(min(_SINGLE_REACH, size))).astype(int) - 1

@@ -1,20 +1,43 @@
 """Random numbers for a whole loop, drawn before it starts so that the loop can be fused."""
 
 import math
+from collections.abc import Callable
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from constrained_gp.distributions import sequential
+from constrained_gp.inference.staging import fuse
+
 Tree = TypeVar("Tree")
 
 
-def normals_and_uniforms(key: Array, steps: int, normals: int, uniforms: int) -> tuple[Array, Array]:
+def split(key: Array, count: int = 2) -> Array:
+    """Return `count` keys, each of the same kind as `key`."""
+    data = _hashed(key, lambda own: jax.random.key_data(jax.random.split(own, count)))
+    is_typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    return jax.random.wrap_key_data(data, impl=jax.random.key_impl(key)) if is_typed else data
+
+
+def uniforms(key: Array, shape: tuple[int, ...]) -> Array:
+    """Return uniform draws that are never 0 or 1."""
+    return _hashed(key, lambda own: sequential.uniforms(own, shape))
+
+
+def normals_and_uniforms(key: Array, steps: int, normals: int, levels: int) -> tuple[Array, Array]:
     """Return one row of standard normals and one of uniforms on (0, 1) for each step."""
-    edge = jnp.finfo(jnp.result_type(float)).eps
-    levels = jax.random.uniform(key, (steps, normals + uniforms), minval=edge)
-    return math.sqrt(2) * jax.lax.erf_inv(2 * levels[:, :normals] - 1), levels[:, normals:]
+    drawn = uniforms(key, (steps, normals + levels))
+    return math.sqrt(2) * jax.lax.erf_inv(2 * drawn[:, :normals] - 1), drawn[:, normals:]
+
+
+def _hashed(key: Array, draw: Callable[[Array], Array]) -> Array:
+    """On a CPU the default hash is a loop of tiny operations, and runs four times faster fused."""
+    data, kind = jax.random.key_data(key), jax.random.key_impl(key)
+    if kind != "threefry2x32":
+        return draw(key)
+    return fuse(lambda: draw(jax.random.wrap_key_data(data, impl=kind)))
 
 
 def acceptance(log_ratio: Array) -> Array:

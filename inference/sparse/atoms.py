@@ -1,11 +1,10 @@
 """Updates the error's mixture, through labels that are drawn for the purpose and then dropped."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from constrained_gp.distributions import interval
-from constrained_gp.distributions.sequential import uniforms
+from constrained_gp.inference.moves.randomness import split, uniforms
 from constrained_gp.models.error_law import AtomLaw, Mixture, Truncated, break_stick
 
 _SCALE_STEPS = 4
@@ -13,7 +12,7 @@ _SCALE_STEPS = 4
 
 def update_atoms(key: Array, mixture: Mixture, residuals: Array, is_row: Array, atom_law: AtomLaw) -> Mixture:
     """A single atom stays at zero, which makes the error normal."""
-    num_atoms, (row_key, atom_key) = len(mixture.weights), jax.random.split(key)
+    num_atoms, (row_key, atom_key) = len(mixture.weights), split(key)
     row_levels = uniforms(row_key, (num_atoms, len(residuals) + 2))
     levels = uniforms(atom_key, (2 + 2 * _SCALE_STEPS, num_atoms))
     totals = jnp.tril(jnp.ones((2 * num_atoms,) * 2)) @ mixture.components(residuals)[0]

@@ -6,9 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from constrained_gp.distributions.sequential import uniforms
 from constrained_gp.inference.frame import factorise
-from constrained_gp.inference.moves.randomness import acceptance, normals_and_uniforms, select
+from constrained_gp.inference.moves.randomness import (
+    acceptance,
+    normals_and_uniforms,
+    select,
+    split,
+    uniforms,
+)
 from constrained_gp.inference.samplers import Sampler
 from constrained_gp.inference.sparse import pairs, refill
 from constrained_gp.inference.sparse.atoms import update_atoms
@@ -48,7 +53,7 @@ class SparseMethod(NamedTuple):
 
 
 def step(state: State, inputs: Inputs) -> State:
-    data, (key, atom_key, move_key, leap_key) = inputs.data, jax.random.split(state.key, 4)
+    data, (key, atom_key, move_key, leap_key) = inputs.data, split(state.key, 4)
     residuals = data.y - state.values @ data.columns[state.held]
     mixture = update_atoms(atom_key, state.mixture, residuals, data.is_row, data.atom_law)
     information, support = mixture.information(), Support.at(data, mixture, state.held, state.values)
