@@ -62,9 +62,10 @@ def step(state: State, inputs: Inputs) -> State:
     support, cross = pairs.move_pair(
         levels[0], data, inputs.partners, mixture, information, support, state.cross
     )
-    support, projection = lax.scan(
+    projection = Projection.of(data, information, support.held, cross)
+    support, projection, _ = lax.scan(
         lambda current, levels: (refill.refill(levels, data, mixture, information, current), None),
-        (support, Projection.of(data, information, support.held, cross)),
+        refill.Refilling(support, projection, data.rough_products(support.score)),
         levels[1:, : refill.NUM_LEVELS],
     )[0]
     support = _leap(leap_key, data, mixture, support, factorise(projection.inverse / information))

@@ -5,12 +5,13 @@ shift to make up for the change, as a regression on them would. That is a shear,
 """
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from constrained_gp.inference.moves.randomness import acceptance, select
+from constrained_gp.inference.moves.randomness import acceptance
 from constrained_gp.inference.sparse.state import Projection, Support, is_candidate, pick
 from constrained_gp.models.error_law import Mixture
 from constrained_gp.models.sparse import SparseData, log_slab
@@ -22,11 +23,19 @@ _BLIND = 0.06
 _LOGISTIC = 0.6
 
 
+class Refilling(NamedTuple):
+    """Most moves change nothing. With `products` kept, those need not read the columns."""
+
+    support: Support
+    projection: Projection
+    products: Array  # of each column with the score
+
+
 def refill(
-    levels: Array, data: SparseData, mixture: Mixture, information: Array, state: tuple[Support, Projection]
-) -> tuple[Support, Projection]:
+    levels: Array, data: SparseData, mixture: Mixture, information: Array, state: Refilling
+) -> Refilling:
     """Take one move, with `NUM_LEVELS` uniform levels."""
-    support, projection = state
+    support, projection, products = state
     is_empty, may_go = support.held == data.blank, data.is_free[support.held]
     drops = levels[0] * (may_go.sum() + 1) < may_go.sum()
     slot = jnp.where(
@@ -41,17 +50,18 @@ def refill(
     remainder = jnp.where(
         position == old, 1 / row[slot], projection.remainder + projection.slopes[slot] ** 2 / row[slot]
     )
-    others = data.columns[support.held]
     candidates = is_candidate(data, support.held.at[slot].set(data.blank))
     spreads = lax.rsqrt(information * remainder)
     # The prior's odds of a filled slot, times the change in the chance of choosing this move.
     log_odds = data.log_odds(size) + jnp.log((size + 1) / (size + 2))
     log_volumes = log_odds + jnp.log(spreads * math.sqrt(2 * math.pi))
 
-    def propose(score: Array, column: Array, value: Array) -> tuple[Array, Array]:
-        """The chance of each column, or of none, and the centre of its coefficient."""
-        working = score / information + value * data.columns[column]
-        centres = data.rough_products(working - (inverse @ (others @ working)) @ others) / remainder
+    def propose(working: Array) -> tuple[Array, Array]:
+        """The chance of each column, or of none, and the centre of its coefficient.
+
+        `working` holds each column's product with the working residuals, the slot being empty.
+        """
+        centres = (working - (inverse @ working[support.held]) @ projection.cross) / remainder
         logs = jnp.where(candidates, (centres / spreads) ** 2 / 2 + log_slab(centres) + log_volumes, -jnp.inf)
         is_none = position == data.blank
         blind = (is_none + candidates / jnp.maximum(candidates.sum(), 1)) / (1 + candidates.any())
@@ -62,24 +72,29 @@ def refill(
         density = jax.scipy.stats.logistic.logpdf(value, proposal[1][column], _LOGISTIC * spreads[column])
         return jnp.log(proposal[0][column]) + jnp.where(column == data.blank, 0, density - log_odds)
 
-    forward = propose(support.score, old, old_value)
+    forward = propose(products / information + old_value * projection.cross[slot])
     new = pick(forward[0], levels[1])
 
-    def change() -> tuple[Support, Projection]:
+    def change() -> Refilling:
         value = forward[1][new] + _LOGISTIC * spreads[new] * jax.scipy.special.logit(levels[2])
-        shift = inverse @ (others @ (old_value * data.columns[old] - value * data.columns[new]))
+        shift = inverse @ (old_value * projection.cross[:, old] - value * projection.cross[:, new])
         moved = Support.at(
             data, mixture, support.held.at[slot].set(new), (support.values + shift).at[slot].set(value)
         )
-        backward = propose(moved.score, new, value)
+        # Summing before the product would lose a small score to rounding beside a large coefficient.
+        new_products = data.rough_products(moved.score)
+        new_cross = lax.cond(
+            new == data.blank, lambda: jnp.zeros_like(products), lambda: data.columns @ data.columns[new]
+        )
+        backward = propose(new_products / information + value * new_cross)
         log_ratio = moved.log_density(data) - support.log_density(data)
         log_ratio += log_proposal(backward, old, old_value) - log_proposal(forward, new, value)
         accept = levels[3] < acceptance(log_ratio)
 
-        def project() -> Projection:
-            cross = projection.cross.at[slot].set(data.columns @ data.columns[new])
-            return Projection.of(data, information, moved.held, cross)
+        def keep() -> Refilling:
+            cross = projection.cross.at[slot].set(new_cross)
+            return Refilling(moved, Projection.of(data, information, moved.held, cross), new_products)
 
-        return select(accept, moved, support), lax.cond(accept, project, lambda: projection)
+        return lax.cond(accept, keep, lambda: state)
 
     return lax.cond((new != old) & (drops | is_empty.any()), change, lambda: state)
