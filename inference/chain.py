@@ -17,7 +17,7 @@ from constrained_gp.inference.program import Position
 from constrained_gp.inference.staging import hoist
 from constrained_gp.inference.target import Shear, Target
 
-_OTHER_ELLIPSES = 4
+_OTHER_ELLIPSES = 2
 # A thorough chain may take this many times the steps.
 _LONGER = 8
 

@@ -17,8 +17,6 @@ from constrained_gp.spline import knot_areas
 # Roughly the posterior spreads of log tau and log lam.
 _TAU_SPREAD = 0.7
 _LAM_SPREAD = 1.4
-# The data barely touch theta, so a wall wider than the prior's own steps allows longer leaps.
-_WALL_WIDENING = 3.0
 
 
 class LocalFrame(NamedTuple):
@@ -32,7 +30,7 @@ class LocalBlock(Block):
     """Coefficients too small for the data to see follow their prior scale; larger ones stay put."""
 
     direct = ("theta", "lam")
-    effort = Effort(duration=2.5, max_steps=32, ellipses=1)
+    effort = Effort(duration=2.7, max_steps=40, ellipses=1)
 
     def __init__(self, curve: Curve) -> None:
         super().__init__(curve, ("theta", "lam", "tau"), ("nu", "length_scale"))
@@ -41,7 +39,7 @@ class LocalBlock(Block):
     def frame(self, field: OrthantField, likelihood: Quadratic) -> LocalFrame:
         step_precision = jnp.max(jnp.diag(likelihood.curvature) / self._areas**2)
         resolution = 2.5 / jnp.sqrt(step_precision + 1e-8) / self._areas
-        return LocalFrame(field.cholesky, field.whitener, _WALL_WIDENING * wall_width(field), resolution)
+        return LocalFrame(field.cholesky, field.whitener, wall_width(field), resolution)
 
     def whiten(self, frame: LocalFrame, sites: Position) -> Array:
         theta, log_tau = sites["theta"], sites["tau"]

@@ -18,9 +18,9 @@ from constrained_gp.inference.staging import hoist
 from constrained_gp.models.threshold_prior import ThresholdField
 
 # A reference that is too wide only costs short steps; one that is too narrow traps the chain.
-_WIDENING = 10.0
+_WIDENING = 6.0
 _INTERWEAVING_SWEEPS = 2
-_PRIOR_ELLIPSES = 3
+_PRIOR_ELLIPSES = 2
 # A turning point can move far only with the field in tow, which is what the walk through frames does.
 _LEANING_SWEEPS = 6
 # Roughly that of the unconstrained sharpness and length scale.
@@ -43,8 +43,8 @@ class Reference(NamedTuple):
 class ThresholdBlock(Block):
     """The frame is the field's prior times the reference, linearised through the link."""
 
-    effort = Effort(duration=3.0, max_steps=40, ellipses=2)
-    sweeps = 2
+    effort = Effort(duration=3.0, max_steps=40, ellipses=1)
+    sweeps = 3
     extra_walks = len(interweaving.HELD_KNOTS)
 
     def __init__(self, curve: Curve) -> None:
