@@ -14,7 +14,7 @@ from constrained_gp.spline import AnyArray
 
 NU = 1.5
 NUM_KNOTS = 64
-NUM_TRENDS = 4
+NUM_TRENDS = 5
 _LEVEL_MEAN, _LEVEL_SPREAD = 0.7, 1.3
 
 
@@ -98,10 +98,14 @@ class ThresholdField:
         )
 
     def _trends(self) -> np.ndarray:
-        """A level, a tilt, and a logarithm from each end. The link makes them exponentials and powers."""
+        """A level, a tilt, a bow, and a logarithm from each end.
+
+        The link makes them exponentials, bells or U shapes, and powers.
+        """
         position = np.linspace(0, 1, self.num_knots)
-        end = 1.2 * np.log(0.52 / (position + 0.02)) / np.log(26)
-        trends = np.column_stack([np.full(self.num_knots, _LEVEL_SPREAD), 2 * position - 1, end, end[::-1]])
+        tilt, end = 2 * position - 1, 0.85 * np.log(0.52 / (position + 0.02)) / np.log(26)
+        level = np.full(self.num_knots, _LEVEL_SPREAD)
+        trends = np.column_stack([level, tilt, 2 * (tilt**2 - 1 / 3), end, end[::-1]])
         return np.pad(trends, ((int(self.extra), 0), (0, 0)))
 
     def _trend_scales(self) -> Array:
@@ -129,7 +133,7 @@ def threshold(
         raise ValueError(f"The threshold prior's nu is fixed at {NU}. Leave nu out, or choose another prior.")
     # Chains start flexible and above zero: from a straight or flat start, noise can absorb the curve.
     if length_scale is None:
-        length_scale = sites.sample("length_scale", dist.LogUniform(0.04, 100.0), start=0.15)
+        length_scale = sites.sample("length_scale", dist.LogUniform(0.05, 60.0), start=0.15)
     else:
         length_scale = sites.hyperparameter("length_scale", length_scale)
     means = np.zeros(NUM_TRENDS + request.extra + request.num_knots)

@@ -78,11 +78,11 @@ def relaxed_prior(relaxation, count=3_000_000):
 
 def threshold_prior(count=400_000):
     rng = np.random.default_rng(3)
-    length_scale, sharpness = stats.loguniform(0.04, 100).rvs(count, rng), rng.lognormal(0.7, 0.8, count)
+    length_scale, sharpness = stats.loguniform(0.05, 60).rvs(count, rng), rng.lognormal(0.7, 0.8, count)
     u = np.linspace(0, 1, NUM_KNOTS)
-    end = 1.2 * np.log(0.52 / (u + 0.02)) / np.log(26)
-    level, tilt, left, right = rng.normal(size=(4, count, 1))
-    trends = tilt * (2 * u - 1) + left * end + right * end[::-1]
+    end = 0.85 * np.log(0.52 / (u + 0.02)) / np.log(26)
+    level, tilt, bow, left, right = rng.normal(size=(5, count, 1))
+    trends = tilt * (2 * u - 1) + 2 * bow * ((2 * u - 1) ** 2 - 1 / 3) + left * end + right * end[::-1]
     field = 0.7 + 1.3 * level + trends / (1 + (length_scale[:, None] / 5) ** 2)
     field += normal_fields(rng, matern_factors(np.full(count, 1.5), length_scale))
     height = sharpness[:, None] * np.maximum(field, 0)

@@ -162,7 +162,7 @@ class Posterior:
                 )
         if isinstance(self.family, Symmetric):
             squares = squares * Mixture.of(self.sites).variance()
-        own = {name: self.sites[name] for name in ("df",) if name in self.sites}
+        own = {"df": self.sites["df"]} if "df" in self.sites else {}
         return {self.family.noise_name: self.scale.spread * np.sqrt(squares)} | own
 
     def hyperparameters(self, index: int) -> dict[str, np.ndarray]:
