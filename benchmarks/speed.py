@@ -7,13 +7,17 @@ and compilation is left out, on both sides.
   default       `fit`, against stock NUTS on the same program
   program       `EllipticalSlice` against NUTS on a user's program, in float32
   wall          wall time of `fit`, warm, as rows grow
+  scam          wall time of `fit`, warm, beside scam on 300 rows (needs R with scam)
   first         the first fit of two processes that share an empty cache
   many          `fit_many` against a loop over `fit`
+  screen        peak memory of `fit_many` as groups grow to 10,000, with very short chains
   calls         wall time of predictions, questions and storage
 """
 
+import argparse
 import functools
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -21,7 +25,6 @@ import time
 import timeit
 import warnings
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import common
@@ -95,13 +98,13 @@ def report(title: str, rows: dict[str, dict[str, dict[str, float]]]) -> None:
     print(f"geometric means: {ours:.0f} against {nuts:.1f} a second, ratio {ours / nuts:.1f}", flush=True)
 
 
-def global_local(curves: ModuleType, chains: int) -> None:
+def global_local(options: argparse.Namespace) -> None:
     rows, size = {}, PAPER["num_knots"]
     with jax.enable_x64(True):
         root = np.linalg.inv(np.linalg.cholesky(covariance.matern_matrix(**PAPER)))
-        nuts = chain_timer(NUTS(functools.partial(plain_global_local, root)), chains)
+        nuts = chain_timer(NUTS(functools.partial(plain_global_local, root)), options.chains)
         for name in ("paper_f1", "paper_f2", "sigmoid", "step"):
-            x, y, grid, _ = curves.problem(name, 0)
+            x, y, grid, _ = options.curves.problem(name, 0)
             design, on_grid = (
                 np.asarray(basis.integrated_hat((at - x.min()) / np.ptp(x), size)) for at in (x, grid)
             )
@@ -111,11 +114,11 @@ def global_local(curves: ModuleType, chains: int) -> None:
     report("Global-local prior, 150 knots", rows)
 
 
-def default(curves: ModuleType, chains: int) -> None:
+def default(options: argparse.Namespace) -> None:
     rows = {}
-    for name in curves.PROBLEMS:
-        x, y, grid, _ = curves.problem(name, 0)
-        nuts = time_fit(x, y, grid, sampler="nuts", num_samples=1000, num_chains=chains)
+    for name in options.curves.PROBLEMS:
+        x, y, grid, _ = options.curves.problem(name, 0)
+        nuts = time_fit(x, y, grid, sampler="nuts", num_samples=1000, num_chains=options.chains)
         rows[name] = {"ours": time_fit(x, y, grid), "nuts": nuts}
     report("Default fit", rows)
 
@@ -126,11 +129,11 @@ def my_model(dose: jax.Array, plate: jax.Array, y: jax.Array) -> None:
     numpyro.sample("y", dist.StudentT(4, f + shift[plate], 0.3), obs=y)
 
 
-def program(curves: ModuleType, chains: int) -> None:
+def program(options: argparse.Namespace) -> None:
     rows: dict[str, dict] = {}
     timers = {
-        "ours": chain_timer(EllipticalSlice(my_model), chains),
-        "nuts": chain_timer(NUTS(my_model), chains),
+        "ours": chain_timer(EllipticalSlice(my_model), options.chains),
+        "nuts": chain_timer(NUTS(my_model), options.chains),
     }
     for count in (60, 400):
         rng = np.random.default_rng(count)
@@ -147,7 +150,7 @@ def program(curves: ModuleType, chains: int) -> None:
     report("A user's program with plate effects and Student-t noise", rows)
 
 
-def wall(curves: ModuleType, chains: int) -> None:
+def wall(options: argparse.Namespace) -> None:
     rows = {}
     for count in (30, 300, 10**3, 10**4, 10**6):
         rng = np.random.default_rng(count)
@@ -162,7 +165,21 @@ def wall(curves: ModuleType, chains: int) -> None:
     common.show("Wall time of a default fit, by rows", pd.DataFrame(rows).T, 3)
 
 
-def first(curves: ModuleType, chains: int) -> None:
+def scam(options: argparse.Namespace) -> None:
+    rows, task = {}, pd.DataFrame({"formula": ['y ~ s(x, bs="mpi")'], "family": "gaussian"})
+    for name in options.curves.PROBLEMS:
+        x, y, *_ = options.curves.problem(name, 0)
+        if len(x) == 300:
+            fit, data = functools.partial(cgp.fit, x, y, progress_bar=False), pd.DataFrame({"x": x, "y": y})
+            fit(num_chains=1, num_samples=1)
+            peer = common.run_r(options.rscript, "scam_terms.R", train=data, test=data, task=task)
+            rows[name] = {"ours": timeit.timeit(fit, number=1), "scam": peer["seconds"][0]}
+    table = pd.DataFrame(rows).T.eval("ratio = ours / scam")
+    table.loc["geometric mean"] = table.apply(common.geometric_mean)
+    common.show("Seconds for 300 rows", table, 3)
+
+
+def first(options: argparse.Namespace) -> None:
     code = """
 import time
 start = time.perf_counter()
@@ -179,19 +196,21 @@ print(f"import {imported - start:.1f} s, fit {time.perf_counter() - imported:.1f
             )
 
 
-def many(curves: ModuleType, chains: int) -> None:
-    rng, count = np.random.default_rng(0), 16
-    x = rng.random((count, 40))
-    y = np.tanh(rng.uniform(2, 10, (count, 1)) * (x - rng.uniform(0.3, 0.7, (count, 1)))) + 0.3 * rng.normal(
-        size=x.shape
-    )
-    options = {"num_samples": 1000, "progress_bar": False}
-    cgp.fit(x[0], y[0], **options)
+def sigmoids(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return x, y and the group, each as (group, 40)."""
+    rng = np.random.default_rng(0)
+    x, by = rng.random((count, 40)), np.repeat(np.arange(count)[:, None], 40, 1)
+    truth = np.tanh(rng.uniform(2, 10, (count, 1)) * (x - rng.uniform(0.3, 0.7, (count, 1))))
+    return x, truth + 0.3 * rng.normal(size=x.shape), by
+
+
+def many(options: argparse.Namespace) -> None:
+    count, brief = 128, {"num_samples": 500, "progress_bar": False}
+    x, y, by = sigmoids(count)
+    cgp.fit(x[0], y[0], **brief)
     runs = {
-        "fit_many": lambda: list(
-            cgp.fit_many(x.ravel(), y.ravel(), np.repeat(np.arange(count), 40), **options).values()
-        ),
-        "loop": lambda: [cgp.fit(*group, **options) for group in zip(x, y, strict=True)],
+        "fit_many": lambda: list(cgp.fit_many(x.ravel(), y.ravel(), by.ravel(), **brief).values()),
+        "loop": lambda: [cgp.fit(*group, **brief) for group in zip(x, y, strict=True)],
     }
     rows = {}
     for name, run in runs.items():
@@ -203,7 +222,17 @@ def many(curves: ModuleType, chains: int) -> None:
     common.show(f"{count} groups of 40 rows", pd.DataFrame(rows).T)
 
 
-def calls(curves: ModuleType, chains: int) -> None:
+def screen(options: argparse.Namespace) -> None:
+    rows, brief = {}, {"num_chains": 2, "num_warmup": 1, "num_samples": 30, "progress_bar": False}
+    for count in (100, 1000, 10_000):
+        start = time.perf_counter()
+        fits = cgp.fit_many(*map(np.ravel, sigmoids(count)), **brief)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # Linux counts in KiB
+        rows[f"{count:,}"] = {"fitted": len(fits), "wall_s": time.perf_counter() - start, "peak GiB": peak}
+    common.show("By groups of 40 rows", pd.DataFrame(rows).T)
+
+
+def calls(options: argparse.Namespace) -> None:
     rng = np.random.default_rng(0)
     x, points = rng.random(300), rng.random(10**6)
     fit, rows = cgp.fit(x, x**2 + 0.2 * rng.normal(size=300), progress_bar=False), {}
@@ -225,11 +254,15 @@ def calls(curves: ModuleType, chains: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (wall, first, many, calls, global_local, default, program)}
+    parts = {
+        part.__name__: part
+        for part in (wall, scam, first, many, screen, calls, global_local, default, program)
+    }
     parser = common.arguments(__doc__, list(parts))
     parser.add_argument("--chains", type=int, default=4, help="for NUTS and for the user's program")
-    options = parser.parse_args()
+    settings = parser.parse_args()
+    settings.curves = common.load_curves(settings.study)
     warnings.simplefilter("ignore", cgp.ConvergenceWarning)
     common.describe_machine()
-    for name in options.only:
-        parts[name](common.load_curves(options.study), options.chains)
+    for name in settings.only:
+        parts[name](settings)
