@@ -28,7 +28,7 @@ def posterior(prior_sites, keep=slice(None)):
     return from_weighted(oracle.quantities(sites, sites.keys())[keep], log_weights[keep]), sites.keys()
 
 
-@pytest.mark.parametrize("sampler", ["elliptical", "nuts"])
+@pytest.mark.parametrize("sampler", ["elliptical", pytest.param("nuts", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("prior", PRIORS)
 def test_posterior_matches_the_oracle(prior, sampler):
     model = getattr(models, prior)
