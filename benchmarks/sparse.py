@@ -3,12 +3,15 @@
   accuracy  coefficient error and coverage, with 100 to 300 rows, 500 to 2,000 columns and 5 to 10 signals
   noise     how often a fit to pure noise selects a column
   eyedata   agreement of the chains on real data
-  speed     warm wall time against LassoCV, and growth with the number of columns
+  speed     warm wall time against LassoCV
+  growth    time and memory by the number of columns
 
 Needs R with susieR, and scikit-learn.
 """
 
 import argparse
+import functools
+import itertools
 import time
 import tracemalloc
 import warnings
@@ -109,27 +112,35 @@ def eyedata(options: argparse.Namespace) -> None:
 
 
 def speed(options: argparse.Namespace) -> None:
+    rows: dict = {}
+    for errors, seed in itertools.product(ERRORS, range(2)):
+        data = problem(seed, 200, 1000, 8, errors)[:2]
+        cgp.fit_sparse(*data, num_warmup=1, num_samples=1, progress_bar=False)
+        fits = (functools.partial(cgp.fit_sparse, progress_bar=False), LassoCV().fit)
+        warm, lasso = (timed(functools.partial(fit, *data))[1] for fit in fits)
+        rows[f"{errors} {seed}"] = {"warm s": warm, "/ LassoCV": warm / lasso}
+    table = pd.DataFrame(rows).T
+    table.loc["geometric mean"] = table.apply(common.geometric_mean)
+    common.show("200 rows and 1,000 columns", table)
+
+
+def growth(options: argparse.Namespace) -> None:
     rows = {}
-    for columns, samples in ((1000, None), (1000, 300), (5000, 300), (20_000, 300)):
+    for columns in (1000, 5000, 20_000):
         design, y, _ = problem(0, 200, columns, 8, "t3")
-        cold = timed(lambda: cgp.fit_sparse(design, y, num_warmup=1, num_samples=1, progress_bar=False))[1]  # noqa: B023
+        fit = functools.partial(cgp.fit_sparse, design, y, progress_bar=False)
+        fit(num_warmup=1, num_samples=1)
         tracemalloc.start()
-        cgp.fit_sparse(design, y, num_warmup=1, num_samples=1, progress_bar=False)
+        fit(num_warmup=1, num_samples=1)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        warm = timed(lambda: cgp.fit_sparse(design, y, num_samples=samples, progress_bar=False))[1]  # noqa: B023
-        lasso = np.nan if samples else timed(lambda: LassoCV().fit(design, y))[1]  # noqa: B023
-        rows[columns, samples or "default"] = {
-            "set-up s": cold,
-            "warm s": warm,
-            "/ LassoCV": warm / lasso,
-            "NumPy's peak / X": peak / design.nbytes,
-        }
-    common.show("200 rows, by columns and draws a chain", pd.DataFrame(rows).T)
+        warm = timed(functools.partial(fit, num_samples=300))[1]
+        rows[columns] = {"warm s": warm, "NumPy's peak / X": peak / design.nbytes}
+    common.show("200 rows and 300 draws a chain, by columns", pd.DataFrame(rows).T)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, noise, eyedata, speed)}
+    parts = {part.__name__: part for part in (accuracy, noise, eyedata, speed, growth)}
     parser = common.arguments(__doc__, list(parts))
     parser.add_argument("--replicates", type=int, default=8)
     parser.add_argument("--first-seed", type=int, default=0)

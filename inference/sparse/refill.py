@@ -81,19 +81,15 @@ def refill(
         moved = Support.at(
             data, mixture, support.held.at[slot].set(new), (support.values + shift).at[slot].set(value)
         )
-        # Summing before the product would lose a small score to rounding beside a large coefficient.
-        new_products = data.rough_products(moved.score)
-        new_cross = lax.cond(
-            new == data.blank, lambda: jnp.zeros_like(products), lambda: data.columns @ data.columns[new]
-        )
-        backward = propose(new_products / information + value * new_cross)
+        backward = propose(data.rough_products(moved.score / information + value * data.columns[new]))
         log_ratio = moved.log_density(data) - support.log_density(data)
         log_ratio += log_proposal(backward, old, old_value) - log_proposal(forward, new, value)
         accept = levels[3] < acceptance(log_ratio)
 
         def keep() -> Refilling:
-            cross = projection.cross.at[slot].set(new_cross)
-            return Refilling(moved, Projection.of(data, information, moved.held, cross), new_products)
+            cross = projection.cross.at[slot].set(data.columns @ data.columns[new])
+            projected = Projection.of(data, information, moved.held, cross)
+            return Refilling(moved, projected, data.rough_products(moved.score))
 
         return lax.cond(accept, keep, lambda: state)
 
