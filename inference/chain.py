@@ -73,7 +73,7 @@ def step(target: Target, state: ChainState, thorough: bool) -> ChainState:
     chart, point = Chart.around(target, adaptation.shear, curves, frames, others)
     effort = max((block.effort for block in target.blocks), default=Block.effort)
     excess = hoist(chart.excess, point)
-    point = window_ellipses(keys.pop(), excess, point, None, effort.ellipses)[0]
+    point = window_ellipses(keys.pop(), excess, point, None, 1)[0]
 
     crossing = [index for index, block in enumerate(target.blocks) if thorough and block.hyperparameters]
     turns = {index: state.i % len(crossing) == turn for turn, index in enumerate(crossing)}

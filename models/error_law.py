@@ -121,8 +121,8 @@ def break_stick(breaks: AnyArray) -> AnyArray:
 def declare(num_atoms: int, law: AtomLaw) -> Mixture:
     """Declare the mixture's sites in a NumPyro program."""
 
-    def sample(name: str, law: Truncated) -> AnyArray:
-        normal = dist.TruncatedNormal(law.mean, law.spread, low=law.low, high=law.high)
+    def sample(name: str, part: Truncated) -> AnyArray:
+        normal = dist.TruncatedNormal(part.mean, part.spread, low=part.low, high=part.high)
         return numpyro.sample(name, normal.expand([num_atoms]).to_event(1))
 
     breaks = numpyro.sample("breaks", dist.Uniform(0.0, 1.0).expand([num_atoms - 1]).to_event(1))

@@ -37,11 +37,10 @@ class Tuning(NamedTuple):
 
 
 class Effort(NamedTuple):
-    """How much of each joint move one iteration takes."""
+    """How far the joint moves of one iteration go."""
 
     duration: float  # of the Hamiltonian trajectory; a normal is forgotten after a quarter turn, 1.57
     max_steps: int
-    ellipses: int
 
 
 class Block(ABC):
@@ -53,7 +52,7 @@ class Block(ABC):
 
     # Roles that the position holds as they are, not unconstrained.
     direct: tuple[str, ...] = ()
-    effort = Effort(duration=2.0, max_steps=48, ellipses=1)
+    effort = Effort(duration=2.0, max_steps=48)
     sweeps = 1
     extra_walks = 0
 

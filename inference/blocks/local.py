@@ -30,7 +30,7 @@ class LocalBlock(Block):
     """Coefficients too small for the data to see follow their prior scale; larger ones stay put."""
 
     direct = ("theta", "lam")
-    effort = Effort(duration=2.7, max_steps=40, ellipses=1)
+    effort = Effort(duration=2.7, max_steps=40)
 
     def __init__(self, curve: Curve) -> None:
         super().__init__(curve, ("theta", "lam", "tau"), ("nu", "length_scale"))

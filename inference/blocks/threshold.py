@@ -43,7 +43,7 @@ class Reference(NamedTuple):
 class ThresholdBlock(Block):
     """The frame is the field's prior times the reference, linearised through the link."""
 
-    effort = Effort(duration=3.0, max_steps=40, ellipses=1)
+    effort = Effort(duration=3.0, max_steps=40)
     sweeps = 3
     extra_walks = len(interweaving.HELD_KNOTS)
 

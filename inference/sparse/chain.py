@@ -47,7 +47,8 @@ class SparseMethod(NamedTuple):
         """Start with nearly all weight on one normal at zero, so that no atom can stand in for a column."""
         order, columns = jnp.arange(self.num_atoms), inputs.data.columns
         weights = jax.nn.softmax(jnp.where(order == 0, 0.0, -3.0 - order))
-        scales = jnp.geomspace(inputs.scale, 0.9 * inputs.data.atom_law.widest, self.num_atoms)
+        law = inputs.data.atom_law
+        scales = jnp.geomspace(law.scale, 0.9 * law.widest, self.num_atoms)
         mixture = Mixture(weights, jnp.zeros(self.num_atoms), scales)
         return State(key, inputs.held, inputs.values, columns[inputs.held] @ columns.T, mixture)
 

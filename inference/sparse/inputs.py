@@ -28,7 +28,6 @@ class Inputs(NamedTuple):
     partners: Partners
     held: AnyArray  # the column that starts in each slot
     values: AnyArray
-    scale: AnyArray  # of the residuals there
 
 
 def padded_inputs(design: Design, y: np.ndarray, start: Pilot, num_slots: int) -> Inputs:
@@ -51,4 +50,4 @@ def padded_inputs(design: Design, y: np.ndarray, start: Pilot, num_slots: int) -
         np.pad(partners.product, (0, spare_columns)),
     )
     index = np.pad(start.held, (0, spare_slots), constant_values=data.blank)
-    return Inputs(data, partners, index, np.pad(start.values, (0, spare_slots)), np.array(start.scale))
+    return Inputs(data, partners, index, np.pad(start.values, (0, spare_slots)))
