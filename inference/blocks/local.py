@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from constrained_gp import logarithms
 from constrained_gp.inference.blocks import wall
 from constrained_gp.inference.blocks.base import Block, Conditional, Effort, Tuning
 from constrained_gp.inference.blocks.orthant import wall_width
@@ -54,7 +55,7 @@ class LocalBlock(Block):
         log_tau = _TAU_SPREAD * whitened[-1]
         theta, from_theta = wall.to_positive(frame.cholesky @ field, frame.width)
         scale = jnp.exp(log_tau) * theta / frame.resolution
-        log_scale = jnp.log(scale)
+        log_scale = logarithms.log(scale)
         seen, from_lam = wall.to_positive(_LAM_SPREAD * local + log_scale, jnp.ones(()))
         log_jacobian = jnp.log(jnp.diag(frame.cholesky)).sum() + from_theta + from_lam - log_scale.sum()
         return {"theta": theta, "lam": seen / scale, "tau": log_tau}, log_jacobian

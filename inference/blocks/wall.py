@@ -1,13 +1,14 @@
 """A soft wall at zero: the identity far above `width`, and an exponential below it."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
+
+from constrained_gp.logarithms import softplus
 
 
 def to_positive(free: Array, width: Array) -> tuple[Array, Array]:
     """Return ``width * softplus(free / width)`` and the log Jacobian."""
-    soft = jax.nn.softplus(free / width)
+    soft = softplus(free / width)
     return width * soft, jnp.sum(free / width - soft)
 
 
