@@ -15,7 +15,7 @@ _ROOT_HALF_BITS = np.float64(math.sqrt(0.5)).view(np.int64)
 
 @jax.custom_jvp
 def log(x: Array) -> Array:
-    if x.dtype != jnp.float64 or not on_cpu():
+    if x.dtype != jnp.float64 or not x.ndim or not on_cpu():
         return jnp.log(x)
     bits = lax.bitcast_convert_type(x, jnp.int64)
     exponent = (bits - _ROOT_HALF_BITS) >> _MANTISSA_BITS

@@ -2,13 +2,14 @@
 
 The field and its derivative form a Markov process. Filtering out the derivative gives the exact
 Cholesky factor of the covariance in O(knots), and stays accurate in float32 at length scales
-where a dense factorisation fails. A GPU launches a kernel for each step of a loop, so there the same
-maps are computed in parallel forms.
+where a dense factorisation fails. A GPU launches a kernel for each step of a loop, so there the factor
+is used as a matrix.
 """
 
 import math
 from typing import NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -21,16 +22,20 @@ Pair: TypeAlias = tuple[Array, Array]
 
 
 class Recursion(NamedTuple):
-    """The map between standard normal innovations and the field."""
+    """The map from standard normal innovations to the field."""
 
     step: Array  # knot spacing times sqrt(3) / length scale
     spread: Array  # standard deviation of each knot given those before it
     gain: Array  # how far each innovation moves the expected derivative
 
     def colour(self, innovations: Array) -> Array:
-        """Multiply by the Cholesky factor."""
+        """Multiply a vector or a matrix by the Cholesky factor."""
         if not on_cpu():
-            return jnp.sum(self.cholesky() * innovations, 1)
+            return (
+                self.cholesky() @ innovations
+                if innovations.ndim > 1
+                else jnp.sum(self.cholesky() * innovations, 1)
+            )
 
         def advance(state: Pair, knot: tuple[Array, Array, Array]) -> tuple[Pair, Array]:
             (value, slope), (spread, gain, innovation) = self._predict(*state), knot
@@ -40,35 +45,15 @@ class Recursion(NamedTuple):
         start = jnp.zeros_like(innovations[0])
         return lax.scan(advance, (start, start), (self.spread, self.gain, innovations))[1]
 
+    def pull_back(self, columns: Array) -> Array:
+        """Multiply by its transpose."""
+        return jax.vjp(self.colour, columns)[1](columns)[0]
+
     def cholesky(self) -> Array:
         """The Cholesky factor as a matrix."""
         knot = jnp.arange(len(self.spread), dtype=float)
         lag = jnp.maximum(knot[:, None] - knot, 0) * self.step
-        # On its own the exponential is vectorised; fused with what follows, it is not.
-        decay = lax.optimization_barrier(jnp.exp(-lag))
-        return (knot[:, None] >= knot) * decay * (self.spread + lag * (self.spread + self.gain))
-
-    def whiten(self, field: Array) -> Array:
-        """Undo `colour`."""
-        if not on_cpu():
-            return self._whiten_in_parallel(field)
-
-        def advance(state: Pair, knot: Pair) -> tuple[Pair, Array]:
-            value, slope = self._predict(*state)
-            surprise = knot[0] - value
-            return (knot[0], slope + knot[1] * surprise), surprise
-
-        start = jnp.zeros_like(field[0])
-        return lax.scan(advance, (start, start), (field, self.gain / self.spread))[1] / self.spread
-
-    def _whiten_in_parallel(self, field: Array) -> Array:
-        """Given the field, each slope is an affine function of the one before, and such maps compose."""
-        gain = self.gain / self.spread
-        value, slope = self._predict(jnp.pad(field[:-1], (1, 0)), jnp.zeros(()))
-        to_value, to_slope = self._predict(jnp.zeros(()), jnp.ones(()))
-        maps = (to_slope - gain * to_value, slope + gain * (field - value))
-        slopes = lax.associative_scan(lambda a, b: (a[0] * b[0], b[0] * a[1] + b[1]), maps)[1]
-        return (field - value - to_value * jnp.pad(slopes[:-1], (1, 0))) / self.spread
+        return (knot[:, None] >= knot) * jnp.exp(-lag) * (self.spread + lag * (self.spread + self.gain))
 
     def _predict(self, value: Array, slope: Array) -> Pair:
         decay = jnp.exp(-self.step)
@@ -82,18 +67,11 @@ class Prefixed(NamedTuple):
     scale: float
     rest: Recursion
 
-    @property
-    def spread(self) -> Array:
-        return jnp.append(self.scale, self.rest.spread)
-
     def colour(self, innovations: Array) -> Array:
-        return jnp.append(self.scale * innovations[0], self.rest.colour(innovations[1:]))
+        return jnp.concatenate([self.scale * innovations[:1], self.rest.colour(innovations[1:])])
 
-    def cholesky(self) -> Array:
-        return jnp.pad(self.rest.cholesky(), (1, 0)).at[0, 0].set(self.scale)
-
-    def whiten(self, field: Array) -> Array:
-        return jnp.append(field[0] / self.scale, self.rest.whiten(field[1:]))
+    def pull_back(self, columns: Array) -> Array:
+        return jnp.concatenate([self.scale * columns[:1], self.rest.pull_back(columns[1:])])
 
 
 def recursion(num_knots: int, length_scale: ArrayLike) -> Recursion:

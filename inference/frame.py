@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 
 def factorise(precision: Array) -> Array:
@@ -37,6 +37,10 @@ class Frame(NamedTuple):
     def inverted(self) -> "Frame":
         """Prepare for many calls of `colour`, each then a product that can be fused."""
         return self._replace(inverse=solve_triangular(self.cholesky, jnp.eye(len(self.offset)), lower=True))
+
+    def solve(self, columns: Array) -> Array:
+        """Multiply by the covariance."""
+        return cho_solve((self.cholesky, True), columns)
 
     def whiten(self, point: Array) -> Array:
         return point @ self.cholesky - self.offset

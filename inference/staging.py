@@ -22,8 +22,8 @@ _FUSIBLE = frozenset(
     dynamic_update_slice eq erf erfc exp exp2 expm1 floor gather ge gt integer_pow iota is_finite jit le
     lgamma log log1p logistic lt lt_to max min mul ne neg not optimization_barrier or pad pow random_bits
     random_split random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape
-    rev rsqrt scan select_n shift_left shift_right_arithmetic shift_right_logical sign sin slice split sqrt square squeeze stack stop_gradient
-    sub tan tanh transpose unstack while
+    rev rsqrt scan select_n shift_left shift_right_arithmetic shift_right_logical sign sin slice split sqrt
+    square squeeze stack stop_gradient sub tan tanh transpose unstack while
     """.split()  # noqa: SIM905
 )
 # The hint is experimental, so it is given only to releases of JAX on which it is tested.

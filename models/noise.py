@@ -6,6 +6,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from constrained_gp import logarithms
 from constrained_gp.models.sites import TAG, Tag
 
 # Noise-free data would otherwise pin the curve so hard that no chain could move.
@@ -36,4 +37,4 @@ def log_shift(prefix: str, level: Array, floor: Array, num_cells: int, own_level
 
 
 def floored(log_size: Array, floor: Array) -> Array:
-    return jnp.log(jnp.exp(2 * log_size) + floor**2) / 2
+    return logarithms.log(jnp.exp(2 * log_size) + floor**2) / 2

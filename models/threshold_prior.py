@@ -50,13 +50,22 @@ class ThresholdField:
     def latent(self) -> Array:
         return self.trend() + self.recursion().colour(self.normals[NUM_TRENDS:])
 
+    def push(self, columns: Array) -> Array:
+        """Multiply by the matrix that takes `normals` to `latent`."""
+        weights = self._trend_scales()[:, None] * columns[:NUM_TRENDS]
+        trends = sum(trend[:, None] * weight for trend, weight in zip(self._trends().T, weights, strict=True))
+        return trends + self.recursion().colour(columns[NUM_TRENDS:])
+
     def pull_back(self, columns: Array) -> Array:
-        """Multiply by the transpose of the matrix that takes `normals` to `latent`."""
-        trends = self._trend_scales()[:, None] * (self._trends().T @ columns)
-        return jnp.concatenate([trends, self.recursion().cholesky().T @ columns])
+        """Multiply by its transpose."""
+        trends = self._trend_scales()[:, None] * jnp.stack([trend @ columns for trend in self._trends().T])
+        return jnp.concatenate([trends, self.recursion().pull_back(columns)])
 
     def coef(self) -> Array:
-        return self.leaned(self.tau * self.unit_coef())
+        return self.coef_at(self.latent())
+
+    def coef_at(self, latent: Array) -> Array:
+        return self.leaned(self.tau * _lift(latent, self.sharpness, self.signed))
 
     def leaned(self, values: Array) -> Array:
         return values if self.lean is None else self.lean * values
@@ -74,14 +83,11 @@ class ThresholdField:
         """The part of a field that reaches the coefficients."""
         return values if self.signed else jnp.maximum(values, 0)
 
-    def link(self, latent: Array) -> Array:
-        """The coefficient before any lean, carried on where it is cut. Uncapped, so invertible."""
-        live = self.cut(latent)
-        rise = jnp.sign(latent) * jnp.expm1(self.sharpness * jnp.abs(live)) / self.sharpness
-        return self.tau * jnp.where(live != 0, rise, latent)
-
     def unlink(self, signed: Array) -> tuple[Array, Array]:
-        """Undo `link`, and return its derivative there too."""
+        """Return the field that gives these coefficients before any lean, and their derivative in it.
+
+        Where they would be cut, they are taken to go on as ``tau * latent``.
+        """
         excess = self.sharpness * jnp.abs(self.cut(signed))
         height = jnp.sign(signed) * jnp.log1p(excess / self.tau) / self.sharpness
         return jnp.where(excess > 0, height, signed / self.tau), self.tau + excess
@@ -122,7 +128,7 @@ def _lift(latent: AnyArray, sharpness: AnyArray, signed: bool) -> AnyArray:
     # Past a height that the prior rarely reaches, the link goes on straight, or float32 would overflow.
     # A flat cap would fit ramps so well that it would be a second mode.
     height = sharpness * latent
-    return xp.expm1(xp.clip(height, 0, 40)) * xp.maximum(height - 39, 1) / sharpness
+    return xp.expm1(xp.clip(height, 0, 40)) * xp.maximum(height - 39, 1) * (1 / sharpness)
 
 
 def threshold(

@@ -49,11 +49,10 @@ def test_recursion_is_the_cholesky_factor_in_float32(log_length_scale):
     np.testing.assert_allclose(factor @ factor.T, matern(lags(100), 1.5, np.exp(log_length_scale)), atol=5e-5)
 
 
-def test_recursion_colours_and_whitens(x64):
+def test_recursion_colours_as_the_dense_factor_does(x64):
     recursion, normals = markov.recursion(40, 0.3), np.random.default_rng(0).normal(size=40)
     field = np.linalg.cholesky(matern(lags(40), 1.5, 0.3)) @ normals
     np.testing.assert_allclose(recursion.colour(normals), field, atol=1e-9)
-    np.testing.assert_allclose(recursion.whiten(field), normals, atol=1e-8)
 
 
 def test_embedding_grows_with_the_hyperparameters():
@@ -79,10 +78,9 @@ def test_too_small_an_embedding_is_not_clipped():
 
 
 @pytest.mark.parametrize("length_scale", [0.04, 1.0, 100.0])
-def test_the_recursions_parallel_forms_give_the_same_field(length_scale, monkeypatch, x64):
+def test_the_recursions_parallel_form_gives_the_same_field(length_scale, monkeypatch, x64):
     recursion, innovations = markov.recursion(64, length_scale), np.random.default_rng(0).normal(size=64)
     monkeypatch.setattr(markov, "on_cpu", lambda: True)
     field = recursion.colour(innovations)
     monkeypatch.setattr(markov, "on_cpu", lambda: False)
     np.testing.assert_allclose(recursion.colour(innovations), field, atol=1e-10)
-    np.testing.assert_allclose(jax.jit(recursion.whiten)(field), innovations, atol=1e-6)

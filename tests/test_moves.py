@@ -10,7 +10,7 @@ from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.moves.ellipse import slice_ellipse, window_ellipses
 from constrained_gp.inference.moves.exchange import exchange
 from constrained_gp.inference.moves.hamiltonian import hamiltonian
-from constrained_gp.inference.moves.metropolis import initial_spreads, random_walk
+from constrained_gp.inference.moves.metropolis import random_walk
 
 COUNT = 20000
 
@@ -34,7 +34,7 @@ MOVES = {
     "ellipses": lambda key, x: window_ellipses(key, excess, x, excess(x), 20)[0],
     "hamiltonian": lambda key, x: hamiltonian(key, excess, x, jnp.array(0.5), jnp.array(4))[0],
     "walk": lambda key, x: random_walk(
-        key, lambda x, _, shift: (x + shift, 0.0), log_gumbel, x, initial_spreads(2, 4), 20, jnp.zeros(())
+        key, lambda x, shift: (x + shift, 0.0), log_gumbel, x, 0.4 * jnp.eye(4), 40, jnp.zeros(())
     )[0],
 }
 

@@ -31,8 +31,7 @@ class Tuning(NamedTuple):
     """What warm-up learns about one curve."""
 
     reference: Any
-    spreads: Array  # of the hyperparameters' walk through frames
-    extra_spreads: Array  # of any walks among the extra moves
+    spread: Array  # of the hyperparameters' walk through frames
     crossing_spread: Array  # of their shift during a trajectory
 
 
@@ -54,7 +53,6 @@ class Block(ABC):
     direct: tuple[str, ...] = ()
     effort = Effort(duration=2.0, max_steps=48)
     sweeps = 1
-    extra_walks = 0
 
     def __init__(self, curve: Curve, framed: tuple[str, ...], hyperparameters: tuple[str, ...]) -> None:
         self.prefix = curve.prefix
@@ -62,9 +60,8 @@ class Block(ABC):
         self.roles = framed + self.hyperparameters
 
     def first_tuning(self, reference: Any) -> Tuning:
-        size = len(self.hyperparameters)
-        walk, extra = (metropolis.initial_spreads(kinds, size) for kinds in (1, self.extra_walks))
-        return Tuning(reference, walk, extra, walk[0])
+        spread = 0.4 * jnp.eye(len(self.hyperparameters))
+        return Tuning(reference, spread, spread)
 
     def learn(self, past: Past, likelihood: Quadratic) -> Any:
         """Return the block's reference, given the likelihood of its `coef`."""
@@ -93,38 +90,48 @@ class Block(ABC):
         moved = {role: sites[role] + shift[index] for index, role in enumerate(self.hyperparameters)}
         return sites | moved, jnp.zeros(())
 
-    def extra_moves(
-        self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
-    ) -> tuple[Position, Array]:
-        """Take the moves that are particular to this prior. Also returns the adapted `extra_spreads`."""
-        return sites, tuning.extra_spreads
+    def hold(self, frame: Any, field: Any, reference: Any, sites: Position) -> tuple[Array, Array]:
+        """Return the coordinates to hold while hyperparameters walk, and the log Jacobian of `release`."""
+        whitened = self.whiten(frame, sites)
+        return whitened, self.colour(frame, whitened)[1]
+
+    def release(self, frame: Any, field: Any, reference: Any, held: Array) -> tuple[Position, Array]:
+        """Undo `hold`."""
+        return self.colour(frame, held)
+
+    def extra_moves(self, key: Array, target: Conditional, sites: Position, reference: Any) -> Position:
+        """Take the moves that are particular to this prior."""
+        return sites
 
     def update(
         self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
     ) -> tuple[Position, Tuning, Any]:
-        """Take the extra moves, then walk the hyperparameters with the whitened coordinates held.
+        """Take the extra moves, then walk the hyperparameters with the other sites in tow.
 
         Returns the new sites, the tuning adapted at `rate`, and the frame for the joint moves.
         """
-        extra_key, walk_key = split(key)
-        sites, extra_spreads = self.extra_moves(extra_key, target, sites, tuning, rate)
-        frame = self.frame(target.field(sites), tuning.reference)
-        whitened = self.whiten(frame, sites)
+        (extra_key, walk_key), reference = split(key), tuning.reference
+        sites = self.extra_moves(extra_key, target, sites, reference)
+        field = target.field(sites)
+        frame = self.frame(field, reference)
+        if not self.hyperparameters:
+            return sites, tuning, self.prepare(frame)
+        held, log_jacobian = self.hold(frame, field, reference, sites)
 
-        def carry(state: tuple[Position, Any, Array], _: Array, shift: Array) -> tuple[tuple, Array]:
-            moved, from_shift = self.shifted(target, state[0], shift, tuning.reference)
-            frame = self.frame(target.field(moved), tuning.reference)
-            coloured, from_frame = self.colour(frame, whitened)
-            return (moved | coloured, frame, from_frame), from_shift + from_frame - state[2]
+        def carry(state: tuple[Position, Any, Array], shift: Array) -> tuple[tuple, Array]:
+            moved, from_shift = self.shifted(target, state[0], shift, reference)
+            field = target.field(moved)
+            frame = self.frame(field, reference)
+            released, from_frame = self.release(frame, field, reference, held)
+            return (moved | released, frame, from_frame), from_shift + from_frame - state[2]
 
-        start = (sites, frame, self.colour(frame, whitened)[1])
-        (sites, frame, _), spreads = metropolis.random_walk(
+        (sites, frame, _), spread = metropolis.random_walk(
             walk_key,
             carry,
             lambda state: target.log_density(state[0]),
-            start,
-            tuning.spreads,
+            (sites, frame, log_jacobian),
+            tuning.spread,
             self.sweeps,
-            rate,
+            rate * jnp.isfinite(log_jacobian),
         )
-        return sites, tuning._replace(spreads=spreads, extra_spreads=extra_spreads), self.prepare(frame)
+        return sites, tuning._replace(spread=spread), self.prepare(frame)

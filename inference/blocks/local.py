@@ -7,7 +7,7 @@ from jax import Array
 
 from constrained_gp import logarithms
 from constrained_gp.inference.blocks import wall
-from constrained_gp.inference.blocks.base import Block, Conditional, Effort, Tuning
+from constrained_gp.inference.blocks.base import Block, Conditional, Effort
 from constrained_gp.inference.blocks.orthant import wall_width
 from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.moves.exchange import exchange
@@ -61,9 +61,9 @@ class LocalBlock(Block):
         return {"theta": theta, "lam": seen / scale, "tau": log_tau}, log_jacobian
 
     def extra_moves(
-        self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
-    ) -> tuple[Position, Array]:
-        field, likelihood, areas = target.field(sites), tuning.reference, self._areas
+        self, key: Array, target: Conditional, sites: Position, likelihood: Quadratic
+    ) -> Position:
+        field, areas = target.field(sites), self._areas
         scales = field.tau * field.theta * areas
         per_step = Quadratic(
             likelihood.centre * areas,
@@ -77,4 +77,4 @@ class LocalBlock(Block):
             scales,
             per_step,
         )
-        return sites | {"lam": steps / scales}, tuning.extra_spreads
+        return sites | {"lam": steps / scales}

@@ -8,7 +8,7 @@ from jax import Array
 
 from constrained_gp import embedding
 from constrained_gp.distributions.truncated_normal import log_normal
-from constrained_gp.inference.blocks.base import Block, Conditional, Tuning
+from constrained_gp.inference.blocks.base import Block, Conditional
 from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.moves.ellipse import slice_ellipse
 from constrained_gp.inference.program import Curve, Position
@@ -38,8 +38,8 @@ class RelaxedBlock(Block):
         return {}, jnp.zeros(())
 
     def extra_moves(
-        self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
-    ) -> tuple[Position, Array]:
+        self, key: Array, target: Conditional, sites: Position, likelihood: Quadratic
+    ) -> Position:
         keys = jax.random.split(key, 5)
         field = target.field(sites)
         size = len(field.theta)
@@ -59,7 +59,7 @@ class RelaxedBlock(Block):
             sites = self._ellipse(
                 keys[4], target, sites, "lam", direction, lambda lam: -jnp.log1p(lam**2).sum()
             )
-        return sites, tuning.extra_spreads
+        return sites
 
     def _ellipse(
         self,

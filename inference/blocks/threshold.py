@@ -1,30 +1,29 @@
 """Coordinates and moves for the threshold prior."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
-from constrained_gp.inference.blocks import interweaving
-from constrained_gp.inference.blocks.base import Block, Conditional, Effort, Past, Tuning
-from constrained_gp.inference.frame import Frame, Quadratic, factorise
-from constrained_gp.inference.moves import metropolis
+from constrained_gp.inference.bend import Bend
+from constrained_gp.inference.blocks.base import Block, Conditional, Effort, Past
+from constrained_gp.inference.frame import Frame, Quadratic
 from constrained_gp.inference.moves.ellipse import window_ellipses
-from constrained_gp.inference.moves.randomness import split
 from constrained_gp.inference.program import Curve, Position
-from constrained_gp.inference.staging import hoist
+from constrained_gp.inference.staging import fuse, hoist
 from constrained_gp.models.threshold_prior import ThresholdField
 
-# A reference that is too wide only costs short steps; one that is too narrow traps the chain.
-_WIDENING = 6.0
-_INTERWEAVING_SWEEPS = 2
+_BENT_DIRECTIONS = 8
 _PRIOR_ELLIPSES = 2
 # A turning point can move far only with the field in tow, which is what the walk through frames does.
 _LEANING_SWEEPS = 6
 # Roughly that of the unconstrained sharpness and length scale.
 _HYPERPRIOR_SPREAD = 1.5
+
+# With it, the gain of its bend.
+BentFrame: TypeAlias = tuple[Frame, Array]
 
 
 class Reference(NamedTuple):
@@ -32,12 +31,16 @@ class Reference(NamedTuple):
 
     centre: Array
     gradient: Array
-    root: Array
-    # Before any lean, a coefficient is about ``size + gain * (link(latent) - signed)``.
+    root: Array  # the columns that say most about a rough field come first
+    # Before any lean, a coefficient is about `size`, plus `gain` times any change in `signed`.
     size: Array
     gain: Array
-    signed: Array
-    hierarchy: interweaving.Hierarchy
+    signed: Array  # the coefficient, carried on below zero
+
+    def line(self, field: ThresholdField) -> tuple[Array, Array]:
+        """Return the level and slope of each coefficient, as a line in the field."""
+        latent, slope = field.unlink(self.signed)
+        return field.leaned(self.size - self.gain * slope * latent), field.leaned(self.gain * slope)
 
 
 class ThresholdBlock(Block):
@@ -45,7 +48,6 @@ class ThresholdBlock(Block):
 
     effort = Effort(duration=3.0, max_steps=40)
     sweeps = 3
-    extra_walks = len(interweaving.HELD_KNOTS)
 
     def __init__(self, curve: Curve) -> None:
         super().__init__(curve, ("normals",), ("tau", "sharpness", "length_scale", "mode", "width"))
@@ -59,38 +61,54 @@ class ThresholdBlock(Block):
         size, middle = weights @ sizes, weights @ signed
         spread = signed - middle
         # Where a knot switches on and off, its coefficient follows the signed slope only in part.
-        # What that leaves unexplained counts as extra noise in the data.
         tiny = 1e-10 * middle**2 + 1e-30
         gain = (weights @ (spread * (sizes - size)) + tiny * (fields.cut(middle) != 0)) / (
             weights @ spread**2 + tiny
         )
-        unexplained = fields.leaned(sizes - size - gain * spread)
-        blur = _WIDENING * unexplained.T @ (weights[:, None] * unexplained)
         # Working with a square root keeps the curvature positive in float32.
         values, vectors = jnp.linalg.eigh(likelihood.curvature)
         root = vectors * jnp.sqrt(jnp.maximum(values, 0))
-        root = solve_triangular(factorise(jnp.eye(len(size)) + root.T @ blur @ root), root.T, lower=True).T
-        gradient = likelihood.gradient - root @ (root.T @ (blur @ likelihood.gradient))
-        return Reference(likelihood.centre, gradient, root, size, gain, middle, interweaving.hierarchy(past))
+        typical = jax.tree.map(lambda values: jnp.tensordot(weights, values, 1), fields)
+        rough = dataclasses.replace(
+            typical, tau=jnp.exp(weights @ jnp.log(fields.tau)), length_scale=jnp.array(0.1)
+        )
+        seen = rough.pull_back(rough.leaned((gain + 0.1) * rough.unlink(middle)[1])[:, None] * root)
+        root = root @ jnp.linalg.eigh(-seen.T @ seen)[1]
+        return Reference(likelihood.centre, likelihood.gradient, root, size, gain, middle)
 
-    def frame(self, field: ThresholdField, reference: Reference) -> Frame:
-        latent, slope = field.unlink(reference.signed)
-        slope, root = field.leaned(reference.gain * slope), reference.root
-        shortfall = reference.centre - (field.leaned(reference.size) - slope * latent)
-        pull = slope * (reference.gradient + root @ (shortfall @ root))
-        both = field.pull_back(jnp.concatenate([slope[:, None] * root, pull[:, None]], 1))
-        # In reverse order, each whitened coordinate is an innovation given the knots to its left.
-        seen, linear = both[::-1, :-1], both[::-1, -1]
-        return Frame.from_precision(jnp.eye(len(linear)) + seen @ seen.T, linear)
+    def frame(self, field: ThresholdField, reference: Reference) -> BentFrame:
+        def linearise() -> tuple[Array, ...]:
+            (level, slope), root = reference.line(field), reference.root
+            pull = reference.gradient + root @ ((reference.centre - level) @ root)
+            # In reverse order, each whitened coordinate is an innovation given the knots to its left.
+            return tuple(field.pull_back(slope[:, None] * part)[::-1] for part in (root, pull[:, None]))
 
-    def prepare(self, frame: Frame) -> Frame:
-        return frame.inverted()
+        seen, linear = fuse(linearise)
+        frame = Frame.from_precision(jnp.eye(len(seen)) + seen @ seen.T, linear[:, 0])
+        return frame, frame.solve(seen[:, :_BENT_DIRECTIONS])[::-1]
 
-    def whiten(self, frame: Frame, sites: Position) -> Array:
-        return frame.whiten(sites["normals"][::-1])
+    def hold(
+        self, frame: BentFrame, field: ThresholdField, reference: Reference, sites: Position
+    ) -> tuple[Array, Array]:
+        straight, from_bend = fuse(lambda: _bend(frame, field, reference).straighten(sites["normals"]))
+        held, from_frame = super().hold(frame, field, reference, {"normals": straight})
+        return held, from_frame + from_bend
 
-    def colour(self, frame: Frame, whitened: Array) -> tuple[Position, Array]:
-        normals, log_jacobian = frame.colour(whitened)
+    def release(
+        self, frame: BentFrame, field: ThresholdField, reference: Reference, held: Array
+    ) -> tuple[Position, Array]:
+        straight, from_frame = self.colour(frame, held)
+        normals, from_bend = fuse(lambda: _bend(frame, field, reference).bend(straight["normals"]))
+        return {"normals": normals}, from_frame + from_bend
+
+    def prepare(self, frame: BentFrame) -> BentFrame:
+        return frame[0].inverted(), frame[1]
+
+    def whiten(self, frame: BentFrame, sites: Position) -> Array:
+        return frame[0].whiten(sites["normals"][::-1])
+
+    def colour(self, frame: BentFrame, whitened: Array) -> tuple[Position, Array]:
+        normals, log_jacobian = frame[0].colour(whitened)
         return {"normals": normals[::-1]}, log_jacobian
 
     def shifted(
@@ -112,27 +130,14 @@ class ThresholdBlock(Block):
         log_tau = jnp.log(typical * new.sharpness / -jnp.expm1(-after)) - after
         return moved | {"tau": log_tau}, jnp.log(after / before * jnp.expm1(-before) / jnp.expm1(-after))
 
-    def extra_moves(
-        self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
-    ) -> tuple[Position, Array]:
-        def carry(sites: Position, kind: Array, shift: Array) -> tuple[Position, Array]:
-            moved, from_shift = self.shifted(target, sites, shift, tuning.reference)
-            fields = target.field(sites), target.field(moved)
-            normals, from_field = interweaving.carry(*fields, tuning.reference.hierarchy, kind)
-            return moved | {"normals": normals}, from_shift + from_field
-
-        walk_key, ellipse_key = split(key)
-        sites, spreads = metropolis.random_walk(
-            walk_key, carry, target.log_density, sites, tuning.extra_spreads, _INTERWEAVING_SWEEPS, rate
-        )
-        return self._reshape(ellipse_key, target, sites) if "tau" in sites else sites, spreads
-
-    def _reshape(self, key: Array, target: Conditional, sites: Position) -> Position:
+    def extra_moves(self, key: Array, target: Conditional, sites: Position, reference: Reference) -> Position:
         """Slice along the prior's own ellipses, while tau keeps the total rise as it is.
 
         With faint data or few distinct x, little else is known, and no Gaussian is a fair reference.
         The change of tau is a shear, so it has no Jacobian.
         """
+        if "tau" not in sites:
+            return sites
         roles = [role for role in self.hyperparameters if role != "tau"]
 
         def log_size(sites: Position) -> Array:
@@ -148,3 +153,15 @@ class ThresholdBlock(Block):
         point = jnp.hstack([*(sites[role] / _HYPERPRIOR_SPREAD for role in roles), sites["normals"]])
         excess = hoist(lambda point: target.log_density(locate(point)) + point @ point / 2, point)
         return locate(window_ellipses(key, excess, point, None, _PRIOR_ELLIPSES)[0])
+
+
+def _bend(frame: BentFrame, field: ThresholdField, reference: Reference) -> Bend:
+    level, slope = reference.line(field)
+    return Bend(
+        field=lambda normals: dataclasses.replace(field, normals=normals).latent(),
+        error=lambda latent: field.coef_at(latent) - level - slope * latent,
+        directions=reference.root[:, :_BENT_DIRECTIONS].T,
+        gain=frame[1].T,
+        response=field.push(frame[1]).T,
+        reach=1.5 / field.sharpness,
+    )
