@@ -21,7 +21,7 @@ from constrained_gp.inference.samplers import Buildable, Clock
 from constrained_gp.inference.staging import IS_TESTED_JAX
 
 # NumPyro's handlers are global, so only one thread may trace at a time.
-_TRACING = threading.Lock()
+TRACING = threading.Lock()
 _COUNT = np.int64(0)
 # A sampler takes some 2,000 memory maps, and Linux kills a process at 65,530. Older ones return from disk.
 _KEPT = 8
@@ -100,7 +100,7 @@ def _compile(start: Any, advance: Any, seeds: np.ndarray, shapes: tuple, device:
     data, pool = jax.tree.unflatten(*shapes), ThreadPoolExecutor(2)
     # XLA refuses options that it does not know.
     options = _CPU_OPTIONS if device.platform == "cpu" and IS_TESTED_JAX else None
-    with _TRACING, jax.enable_x64(True), jax.default_device(device), _disk_cache():
+    with TRACING, jax.enable_x64(True), jax.default_device(device), _disk_cache():
         try:
             lowered = start.lower(seeds, data)
             starting = pool.submit(in_x64(lowered.compile), options)

@@ -13,14 +13,6 @@ def factorise(precision: Array) -> Array:
     return lax.linalg.cholesky(raised, symmetrize_input=False)
 
 
-class Quadratic(NamedTuple):
-    """The log likelihood near `centre`: ``gradient @ d - d @ curvature @ d / 2`` at ``centre + d``."""
-
-    centre: Array
-    gradient: Array
-    curvature: Array
-
-
 class Frame(NamedTuple):
     """The Gaussian in which ``point @ cholesky - offset`` is standard normal."""
 

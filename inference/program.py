@@ -39,15 +39,19 @@ class Layout:
         return {name: jnp.zeros(shape.shape, shape.dtype) for name, shape in self.shapes.items()}
 
 
-def latent_sites(model: Callable[[], Any]) -> dict[str, Any]:
-    """Trace `model` with each site where its tag says to start, or else at a feasible value."""
+def at_start(model: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `model` with each site where its tag says to start, or else at a feasible value."""
 
     def start(site: dict[str, Any]) -> Array | None:
         tag = site.get("infer", {}).get(TAG)
         suggested = tag and tag.start is not None and site["value"] is None
         return jnp.asarray(tag.start, dtype=float) if suggested else init_to_feasible(site)
 
-    trace = handlers.trace(handlers.substitute(handlers.seed(model, 0), substitute_fn=start)).get_trace()
+    return handlers.substitute(handlers.seed(model, 0), substitute_fn=start)
+
+
+def latent_sites(model: Callable[[], Any]) -> dict[str, Any]:
+    trace = handlers.trace(at_start(model)).get_trace()
     sites = {
         name: site for name, site in trace.items() if site["type"] == "sample" and not site["is_observed"]
     }

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from constrained_gp.inference.blocks.base import Past
-from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.program import Position
 from constrained_gp.inference.target import Shear, Target, concatenate
+from constrained_gp.models.quadratic import Quadratic
 
 HISTORY = 128
 # The percentages of warm-up after which the coordinates are learnt again.

@@ -17,7 +17,7 @@ import numpyro
 import numpyro.distributions as dist
 from scipy import special
 
-from constrained_gp import checks
+from constrained_gp import checks, logarithms
 from constrained_gp.models import error_law
 from constrained_gp.models.links import IDENTITY, LOG, LOGIT, Link
 from constrained_gp.spline import AnyArray
@@ -43,8 +43,11 @@ class Family(ABC):
     additive: ClassVar[bool] = False
 
     def declare(self) -> dict[str, AnyArray]:
-        """Declare and return the family's own sites."""
+        """Declare the family's own sites, and return its parameters."""
         return {}
+
+    def sites_of(self, parameters: dict[str, AnyArray]) -> dict[str, AnyArray]:
+        return parameters
 
     def choose_size(self, given: Mapping[str, Any]) -> Any:
         """Return this family's size among `trials`, `exposure` and `weights`, and refuse the others."""
@@ -127,12 +130,17 @@ class StudentT(Location):
 
     def declare(self) -> dict[str, AnyArray]:
         # Below one degree of freedom, tied responses could make the likelihood unbounded.
-        return {"df": numpyro.deterministic("df", 1 + numpyro.sample("excess_df", dist.LogNormal(1.5, 1.2)))}
+        df = numpyro.deterministic("df", 1 + numpyro.sample("excess_df", dist.LogNormal(1.5, 1.2)))
+        # In this the log likelihood is nearly quadratic, even where the noise is normal.
+        return {"tail": 1 / df}
+
+    def sites_of(self, parameters: dict[str, AnyArray]) -> dict[str, AnyArray]:
+        return {"df": 1 / parameters["tail"]}
 
     def log_standard(self, residual: AnyArray, sites: Mapping[str, AnyArray]) -> AnyArray:
         (xp, functions), df = _modules(residual), sites["df"][..., None]
         constant = functions.gammaln((df + 1) / 2) - functions.gammaln(df / 2) - xp.log(df * math.pi) / 2
-        return constant - (df + 1) / 2 * xp.log1p(residual**2 / df)
+        return constant - (df + 1) / 2 * _log1p(residual**2 * (1 / df))
 
     def from_levels(self, levels: np.ndarray, sites: Mapping[str, np.ndarray]) -> np.ndarray:
         return special.stdtrit(sites["df"][..., None], levels)
@@ -194,7 +202,7 @@ class Binomial(Family):
         return y - law.size * self.link.inverse(law.eta)
 
     def log_kernel(self, y: AnyArray, law: Law) -> AnyArray:
-        return y * law.eta - law.size * _modules(law.eta)[0].logaddexp(0, law.eta)
+        return y * law.eta - law.size * _softplus(law.eta)
 
     def log_constant(self, y: np.ndarray, size: AnyArray) -> AnyArray:
         return -special.betaln(y + 1, size - y + 1) - np.log1p(size)
@@ -237,7 +245,7 @@ class NegativeBinomial(Poisson):
         shape = xp.exp(-2 * law.log_noise)
         log_odds = law.eta + 2 * law.log_noise
         mixing = functions.gammaln(y + shape) - functions.gammaln(shape)
-        return mixing + y * log_odds - (y + shape) * xp.logaddexp(0, log_odds + xp.log(law.size))
+        return mixing + y * log_odds - (y + shape) * _softplus(log_odds + xp.log(law.size))
 
     def _rates(self, rng: np.random.Generator, law: Law) -> np.ndarray:
         shape = np.exp(-2 * law.log_noise)
@@ -260,6 +268,15 @@ def _check_counts(family: Family, name: str, y: np.ndarray) -> None:
 def _modules(array: AnyArray) -> tuple[Any, Any]:
     """The array functions and the special functions that go with an array."""
     return (jax.numpy, jax.scipy.special) if isinstance(array, jax.Array) else (np, special)
+
+
+def _softplus(array: AnyArray) -> AnyArray:
+    return logarithms.softplus(array) if isinstance(array, jax.Array) else np.logaddexp(0, array)
+
+
+def _log1p(array: AnyArray) -> AnyArray:
+    """Accurate to an absolute rounding error, which is all that a sum of log densities needs."""
+    return logarithms.log(1 + array) if isinstance(array, jax.Array) else np.log1p(array)
 
 
 _ALL = (

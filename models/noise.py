@@ -23,17 +23,19 @@ def log_level(num_rows: Array) -> Array:
     return jnp.log(numpyro.sample("noise_level", prior, infer={TAG: Tag("noise_level", None, start=0.3)}))
 
 
-def log_shift(prefix: str, level: Array, floor: Array, num_cells: int, own_level: bool) -> Array:
-    """Declare how the noise changes along one curve, and return what that adds to its log in each cell."""
-    order = np.arange(0 if own_level else 1, _NUM_WAVES + 1)
-    waves = (
-        np.cos(np.pi * np.outer((np.arange(num_cells) + 0.5) / num_cells, order))
-        / np.maximum(order, 1) ** 1.5
-    )
-    normals = numpyro.sample(prefix + "noise_waves", dist.Normal().expand([len(order)]).to_event(1))
+def wave_weights(prefix: str, own_level: bool) -> Array:
+    """Declare how the noise changes along one curve, and return the weights of some waves in its log."""
+    count = _NUM_WAVES + own_level
+    normals = numpyro.sample(prefix + "noise_waves", dist.Normal().expand([count]).to_event(1))
     # Most weights are near zero and a few are large. A shared scale would do that too, but mix worse.
-    shift = floored(level + waves @ (0.08 * (normals + normals**3)), floor) - floored(level, floor)
-    return numpyro.deterministic(prefix + "noise_shift", shift)
+    return 0.08 * (normals + normals**3)
+
+
+def log_shift(level: Array, weights: Array, floor: Array, num_cells: int) -> Array:
+    """Return what the waves add to the log of the noise in each cell."""
+    order = np.arange(_NUM_WAVES + 1)[-len(weights) :]
+    waves = np.cos(np.pi * np.outer((np.arange(num_cells) + 0.5) / num_cells, order))
+    return floored(level + (waves / np.maximum(order, 1) ** 1.5) @ weights, floor) - floored(level, floor)
 
 
 def floored(log_size: Array, floor: Array) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from constrained_gp import spline
 from constrained_gp.models import composer, noise, rows
@@ -20,16 +21,30 @@ from constrained_gp.models.composer import Geometry, Recipe
 from constrained_gp.models.families import Family, Gaussian, Law
 from constrained_gp.models.limits import Limits
 from constrained_gp.models.links import IDENTITY
+from constrained_gp.models.quadratic import Quadratic
 from constrained_gp.models.rows import CellStatistics, Predictors, Rows
 from constrained_gp.models.sites import Sites
 
 LINK_SPREAD = 2.0
 
 
+class Parts(NamedTuple):
+    """All that the likelihood takes from the sites, in coordinates in which it is nearly quadratic."""
+
+    curves: list[Array]  # control points
+    level: Array | None
+    linear: Array | None
+    effects: list[Array]
+    noise_level: Array | None
+    waves: list[Array]
+    own: dict[str, Array]  # the family's
+
+
 class RegressionData(NamedTuple):
     """The program's only argument."""
 
-    rows: CellStatistics | Rows
+    rows: CellStatistics | Rows | Quadratic  # the last stands in for many rows, as a function of flat `Parts`
+    num_rows: spline.AnyArray
     curves: tuple[Geometry, ...]
     group_rows: tuple[spline.AnyArray, ...]  # for each factor with random intercepts, the rows of each level
     offset: spline.AnyArray
@@ -47,9 +62,21 @@ class Regression:
     family: Family
     varying_noise: bool
     alone: bool = True
+    num_linear: int = 0
+    partial_curves: tuple[int, ...] = ()  # the places of those that apply to only some rows
 
     # The endings of the names of large sites that results do not need.
-    UNKEPT: ClassVar = ("normals", "theta", "lam", "coef", "noise_waves", "_scores", "breaks", "log_scales")
+    UNKEPT: ClassVar = (
+        "normals",
+        "theta",
+        "lam",
+        "coef",
+        "noise_waves",
+        "_scores",
+        "breaks",
+        "log_scales",
+        "parts",
+    )
 
     @property
     def prefixes(self) -> list[str]:
@@ -77,67 +104,92 @@ class Regression:
         else:
             reduced = rows.distinct_rows(predictors._replace(x=designs), y, size, self.family.additive)
         group_rows = tuple(np.bincount(group).astype(float) for group in predictors.groups)
-        return RegressionData(reduced, curves, group_rows, np.array(offset, float), np.array(noise.FLOOR))
+        count, shift, floor = (np.array(value, float) for value in (len(y), offset, noise.FLOOR))
+        return RegressionData(reduced, count, curves, group_rows, shift, floor)
 
     def __call__(self, data: RegressionData) -> None:
+        parts = self.declare(data)
+        flat = numpyro.deterministic("parts", ravel_pytree(parts)[0])
+        numpyro.factor(
+            "y", data.rows.at(flat) if isinstance(data.rows, Quadratic) else self.log_likelihood(parts, data)
+        )
+
+    def declare(self, data: RegressionData) -> Parts:
+        """Declare the priors, and the sites that results need."""
         linked = self.family.link is not IDENTITY
         level = dist.Normal(0.0, 2.0 if linked else 1.0)
         curves = []
         for sites, recipe, geometry in zip(map(Sites, self.prefixes), self.recipes, data.curves, strict=True):
             curves.append(composer.control_points(sites, recipe, geometry, level if self.alone else 0.0))
             sites.record_edges()
-        log_noise, shifts = self._noise(data)
-        if isinstance(data.rows, CellStatistics):
-            numpyro.factor("y", data.rows.log_likelihood(curves[0], log_noise + sum(shifts)))
-            return
-
-        predictors, y, size, num_rows = data.rows
-        total = (
-            0.0 if self.alone else numpyro.sample("level", level) + _plain_terms(data.rows, data.group_rows)
-        )
-        for index, (design, applies) in enumerate(zip(predictors.x, predictors.applies, strict=True)):
-            share = 1.0 if applies is None else applies
-            total = total + share * composer.values_at(curves[index], design)
-            if shifts:
-                log_noise = log_noise + share * rows.look_up(shifts[index], design.cell)
         if linked:
-            total = data.offset + LINK_SPREAD * total
             # Separated data leave a curve's size to its prior. This turns Cauchy tails into those of t(4).
             numpyro.factor("size", -1.5 * sum(jnp.log1p(jnp.var(points) / 4) for points in curves))
-        law = Law(total, 1.0 if size is None else size, log_noise, self.family.declare())
-        numpyro.factor("y", num_rows @ self.family.log_kernel(y, law))
+        slopes = dist.Normal(0.0, 2.5).expand([self.num_linear]).to_event(1)
+        parts = Parts(
+            curves,
+            level=None if self.alone else numpyro.sample("level", level),
+            linear=numpyro.sample("linear", slopes) if self.num_linear else None,
+            effects=[_effects(f"group{index}", counts) for index, counts in enumerate(data.group_rows)],
+            noise_level=noise.log_level(data.num_rows) if self.family.noise_name else None,
+            waves=[
+                noise.wave_weights(prefix, own_level=index in self.partial_curves)
+                for index, prefix in enumerate(self.prefixes)
+                if self.varying_noise
+            ],
+            own=self.family.declare(),
+        )
+        if self.family.noise_name:
+            log_noise, shifts = _noise(parts, data)
+            numpyro.deterministic("log_noise", log_noise)
+            for prefix, shift in zip(self.prefixes, shifts, strict=False):
+                numpyro.deterministic(prefix + "noise_shift", shift)
+        return parts
 
-    def _noise(self, data: RegressionData) -> tuple[Any, list[Array]]:
-        """Return the log of the noise's overall size, and what each curve adds to that in each cell."""
-        if self.family.noise_name is None:
-            return 0.0, []
-        level = noise.log_level(data.rows.num_rows.sum())
-        applies = data.rows.predictors.applies if isinstance(data.rows, Rows) else (None,)
-        shifts = [
-            noise.log_shift(
-                prefix, level, data.noise_floor, len(curve.knots) - 1, own_level=share is not None
-            )
-            for prefix, curve, share in zip(self.prefixes, data.curves, applies, strict=True)
-            if self.varying_noise
-        ]
-        return numpyro.deterministic("log_noise", noise.floored(level, data.noise_floor)), shifts
+    def log_likelihood(self, parts: Parts, data: RegressionData) -> Array:
+        """That of `data.rows`, up to a constant."""
+        log_noise, shifts = _noise(parts, data)
+        if isinstance(data.rows, CellStatistics):
+            return data.rows.log_likelihood(parts.curves[0], log_noise + sum(shifts))
+
+        assert isinstance(data.rows, Rows)
+        predictors, y, size, num_rows = data.rows
+        total = 0.0 if parts.level is None else parts.level
+        if parts.linear is not None:
+            total = total + predictors.linear @ parts.linear
+        for effects, group in zip(parts.effects, predictors.groups, strict=True):
+            total = total + rows.look_up(effects, group)
+        for index, (design, applies) in enumerate(zip(predictors.x, predictors.applies, strict=True)):
+            share = 1.0 if applies is None else applies
+            total = total + share * composer.values_at(parts.curves[index], design)
+            if shifts:
+                log_noise = log_noise + share * rows.look_up(shifts[index], design.cell)
+        if self.family.link is not IDENTITY:
+            total = data.offset + LINK_SPREAD * total
+        law = Law(total, 1.0 if size is None else size, log_noise, self.family.sites_of(parts.own))
+        return num_rows @ self.family.log_kernel(y, law)
 
 
-def _plain_terms(data: Rows, group_rows: tuple[Array, ...]) -> Array:
-    """Declare the linear terms and the random intercepts, and return their sum on each row."""
-    linear, total = data.predictors.linear, jnp.zeros(len(data.y))
-    if linear is not None:
-        total += linear @ numpyro.sample("linear", dist.Normal(0.0, 2.5).expand(linear.shape[1:]).to_event(1))
-    for index, (group, counts) in enumerate(zip(data.predictors.groups, group_rows, strict=True)):
-        spread = numpyro.sample(f"group{index}_sd", dist.HalfNormal(1.0))
-        # Each effect is measured in about its posterior spread, which avoids a funnel with few rows or many.
-        unit = spread * jax.lax.rsqrt(1 + 4 * counts * spread**2)
-        effects = unit * numpyro.sample(f"group{index}_scores", dist.Normal(0.0, spread / unit).to_event(1))
-        effects = numpyro.deterministic(f"group{index}_effects", effects)
-        # The level takes their mean, or it would have to follow every effect.
-        mean = numpyro.deterministic(f"group{index}_mean", effects @ counts / counts.sum())
-        total += rows.look_up(effects - mean, group)
-    return total
+def _noise(parts: Parts, data: RegressionData) -> tuple[Any, list[Array]]:
+    """Return the log of the noise's overall size, and what each curve adds to that in each cell."""
+    if parts.noise_level is None:
+        return 0.0, []
+    shifts = [
+        noise.log_shift(parts.noise_level, weights, data.noise_floor, len(curve.knots) - 1)
+        for weights, curve in zip(parts.waves, data.curves, strict=False)
+    ]
+    return noise.floored(parts.noise_level, data.noise_floor), shifts
+
+
+def _effects(name: str, counts: Array) -> Array:
+    """Declare one factor's random intercepts, and return them less their mean over the rows."""
+    spread = numpyro.sample(f"{name}_sd", dist.HalfNormal(1.0))
+    # Each effect is measured in about its posterior spread, which avoids a funnel with few rows or many.
+    unit = spread * jax.lax.rsqrt(1 + 4 * counts * spread**2)
+    effects = unit * numpyro.sample(f"{name}_scores", dist.Normal(0.0, spread / unit).to_event(1))
+    effects = numpyro.deterministic(f"{name}_effects", effects)
+    # The level takes their mean, or it would have to follow every effect.
+    return effects - numpyro.deterministic(f"{name}_mean", effects @ counts / counts.sum())
 
 
 def _centre(design: spline.Design, applies: np.ndarray | None, num_knots: int) -> np.ndarray:

@@ -90,6 +90,17 @@ def distinct_rows(predictors: Predictors, y: np.ndarray, size: np.ndarray | None
     return rows._replace(num_rows=rows.num_rows * (index < len(starts)))
 
 
+def pooled_rows(rows: Rows, bins_per_cell: int) -> Rows:
+    """Pool the counts of neighbouring rows of one curve, each pool at its mean place."""
+    predictors, y, size, _ = jax.tree.map(lambda values: values[rows.num_rows > 0], rows)
+    cell, before, after = predictors.x[0]
+    counts = np.bincount(cell)
+    rank = np.arange(len(cell)) - (np.cumsum(counts) - counts)[cell]
+    pool = cell * bins_per_cell + rank * bins_per_cell // counts[cell]
+    means = (np.bincount(pool, size * term)[pool] / np.bincount(pool, size)[pool] for term in (before, after))
+    return distinct_rows(predictors._replace(x=(spline.Design(cell, *means),)), y, size, additive=True)
+
+
 def padded_length(count: int, choices: int = 2) -> int:
     """Round up to a multiple of 32, and to one of `choices` lengths for each doubling."""
     step = max(2 ** math.ceil(math.log2(count)) // (2 * choices), 32)

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from monte_carlo import assert_agree, from_weighted
 
-from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.moves.ellipse import slice_ellipse, window_ellipses
 from constrained_gp.inference.moves.exchange import exchange
 from constrained_gp.inference.moves.hamiltonian import hamiltonian
 from constrained_gp.inference.moves.metropolis import random_walk
+from constrained_gp.models.quadratic import Quadratic
 
 COUNT = 20000
 

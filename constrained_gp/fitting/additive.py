@@ -17,6 +17,7 @@ from constrained_gp.fitting.knots import place_knots
 from constrained_gp.fitting.problem import Problem, read_noise, read_recipe
 from constrained_gp.fitting.response import check_dropped, check_response, read_sizes
 from constrained_gp.fitting.sampling import Sampling
+from constrained_gp.fitting.stand_in import solve
 from constrained_gp.models.families import FAMILIES
 from constrained_gp.models.regression import Regression
 from constrained_gp.results.formula_fit import FormulaFit
@@ -93,9 +94,16 @@ def fit_formula(
             raise ValueError(
                 f"{term.name} has only one value of {term.variable.name!r}, so there is no curve to fit."
             )
-    model = Regression(tuple(recipes), law, read_noise(noise, law, prior), alone=False)
+    model = Regression(
+        tuple(recipes),
+        law,
+        read_noise(noise, law, prior),
+        alone=False,
+        num_linear=len(terms.linear_names()),
+        partial_curves=tuple(index for index, term in enumerate(terms.shaped) if term.by),
+    )
     problem = Problem(model, Observed(predictors, response, size), knots)
-    sites, doubts = sampling.run(sampling.job(problem))
+    sites, doubts = solve(sampling, problem)
     posterior = problem.posterior(sites)
     for warning in (*complaints(posterior, problem.observed, [term.name for term in terms.shaped]), *doubts):
         warnings.warn(warning, stacklevel=2)

@@ -14,6 +14,7 @@ from constrained_gp.fitting.knots import place_knots
 from constrained_gp.fitting.problem import Problem, read_noise, read_recipe
 from constrained_gp.fitting.response import check_dropped, check_response, read_sizes
 from constrained_gp.fitting.sampling import Sampling
+from constrained_gp.fitting.stand_in import solve
 from constrained_gp.models import limits
 from constrained_gp.models.families import FAMILIES
 from constrained_gp.models.regression import Regression
@@ -88,7 +89,7 @@ def fit(
     model = read_model(shape, prior, family, noise, nu, length_scale)
     sizes = {"weights": weights, "trials": trials, "exposure": exposure}
     problem, axis = pose(model, x, y, sizes, bounds, through, domain, num_knots, knots)
-    sites, doubts = sampling.run(sampling.job(problem))
+    sites, doubts = solve(sampling, problem)
     posterior = problem.posterior(sites)
     for warning in (*complaints(posterior, problem.observed, [axis.name]), *doubts):
         warnings.warn(warning, stacklevel=2)

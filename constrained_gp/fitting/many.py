@@ -13,6 +13,7 @@ from constrained_gp.fitting.complaints import complaints
 from constrained_gp.fitting.curve import pose, read_model
 from constrained_gp.fitting.problem import Problem
 from constrained_gp.fitting.sampling import ConvergenceWarning, Sampling, worst_mixing
+from constrained_gp.fitting.stand_in import solve_all
 from constrained_gp.inference import compiling, runner
 from constrained_gp.models.sites import Hyperparameter
 from constrained_gp.results.curve_fit import CurveFit
@@ -118,7 +119,7 @@ def fit_many(
 def _fit_batch(
     sampling: Sampling, batch: list[tuple[Any, Problem, Axis]], bar: Any, thin: bool
 ) -> Iterator[tuple[Any, Outcome, CurveFit]]:
-    for place, sites, doubts in sampling.run_all([sampling.job(problem) for _, problem, _ in batch], bar):
+    for place, sites, doubts in solve_all(sampling, [problem for _, problem, _ in batch], bar):
         label, problem, axis = batch[place]
         ess, r_hat = worst_mixing(problem.watched(sites))
         posterior = problem.posterior(sites)

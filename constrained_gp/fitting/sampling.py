@@ -45,6 +45,7 @@ class Job(NamedTuple):
     width: int  # about how many numbers a draw holds
     # After a long warm-up: the method, and so many stages of easier data.
     patient: tuple[samplers.Buildable, Callable[[int], list[Any]]] | None = None
+    correct: Callable[[Sites], Sites] = lambda sites: sites  # applies to each batch of draws
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +78,11 @@ class Sampling:
     def warmup(self) -> int:
         return _NUM_WARMUP[self.sampler] if self.num_warmup is None else self.num_warmup
 
+    @property
+    def seeds(self) -> np.ndarray:
+        """One for each chain."""
+        return np.random.SeedSequence(self.seed).generate_state(2 * self.num_chains).reshape(-1, 2)
+
     def job(self, problem: Problem) -> Job:
         is_nuts = self.sampler == "nuts"
         method = samplers.Method(problem.model, self.sampler, self.warmup * is_nuts, problem.model.UNKEPT)
@@ -106,9 +112,11 @@ class Sampling:
         if first.patient and self.warmup >= _LONG_WARMUP:
             stages = (job.patient[1](self.warmup // (2 * samplers.CHUNK)) for job in jobs if job.patient)
             method, easier = first.patient[0], list(map(list, zip(*stages, strict=True)))
-        seeds = np.random.SeedSequence(self.seed).generate_state(2 * self.num_chains).reshape(-1, 2)
-        chains = runner.start_chains(method, [job.data for job in jobs], seeds, self.warmup, self.devices)
-        draws = dict(enumerate(chains.run(count, bar.update, range(len(jobs)), easier)))
+        chains = runner.start_chains(
+            method, [job.data for job in jobs], self.seeds, self.warmup, self.devices
+        )
+        batches = chains.run(count, bar.update, range(len(jobs)), easier)
+        draws = {place: job.correct(batches.pop(0)) for place, job in enumerate(jobs)}
         may_restart, lost = first.patient and self.num_warmup is None and self.num_samples is None, []
         while True:
             for place in list(draws):
@@ -123,7 +131,8 @@ class Sampling:
                 break
             bar.total += len(draws) * self.num_chains * count
             for place, more in zip(draws, chains.run(count, bar.update, list(draws)), strict=True):
-                draws[place] = runner.combine(functools.partial(np.concatenate, axis=1), [draws[place], more])
+                both = [draws[place], jobs[place].correct(more)]
+                draws[place] = runner.combine(functools.partial(np.concatenate, axis=1), both)
             count *= 2
         if lost:
             bar.total += len(lost) * self.num_chains * (_LONG_WARMUP + _NUM_SAMPLES)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.moves import metropolis
 from constrained_gp.inference.moves.randomness import split
 from constrained_gp.inference.program import Curve, Position
+from constrained_gp.models.quadratic import Quadratic
 
 
 class Conditional(NamedTuple):

@@ -9,10 +9,10 @@ from constrained_gp import logarithms
 from constrained_gp.inference.blocks import wall
 from constrained_gp.inference.blocks.base import Block, Conditional, Effort
 from constrained_gp.inference.blocks.orthant import wall_width
-from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.moves.exchange import exchange
 from constrained_gp.inference.program import Curve, Position
 from constrained_gp.models.published_priors import OrthantField
+from constrained_gp.models.quadratic import Quadratic
 from constrained_gp.spline import knot_areas
 
 # Roughly the posterior spreads of log tau and log lam.

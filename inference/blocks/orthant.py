@@ -6,9 +6,10 @@ from jax import Array
 
 from constrained_gp.inference.blocks import wall
 from constrained_gp.inference.blocks.base import Block
-from constrained_gp.inference.frame import Frame, Quadratic
+from constrained_gp.inference.frame import Frame
 from constrained_gp.inference.program import Curve, Position
 from constrained_gp.models.published_priors import OrthantField
+from constrained_gp.models.quadratic import Quadratic
 
 
 class OrthantBlock(Block):

@@ -9,11 +9,11 @@ from jax import Array
 from constrained_gp import embedding
 from constrained_gp.distributions.truncated_normal import log_normal
 from constrained_gp.inference.blocks.base import Block, Conditional
-from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.moves.ellipse import slice_ellipse
 from constrained_gp.inference.program import Curve, Position
 from constrained_gp.inference.staging import fuse, hoist
 from constrained_gp.models.published_priors import OrthantField
+from constrained_gp.models.quadratic import Quadratic
 
 _TRIES = 50
 

@@ -9,13 +9,14 @@ from jax import Array
 
 from constrained_gp.inference.bend import Bend
 from constrained_gp.inference.blocks.base import Block, Conditional, Effort, Past
-from constrained_gp.inference.frame import Frame, Quadratic
+from constrained_gp.inference.frame import Frame
 from constrained_gp.inference.moves.ellipse import window_ellipses
 from constrained_gp.inference.program import Curve, Position
 from constrained_gp.inference.staging import fuse, hoist
+from constrained_gp.models.quadratic import Quadratic
 from constrained_gp.models.threshold_prior import ThresholdField
 
-_BENT_DIRECTIONS = 8
+_BENT_DIRECTIONS = 12
 _PRIOR_ELLIPSES = 2
 # A turning point can move far only with the field in tow, which is what the walk through frames does.
 _LEANING_SWEEPS = 6
@@ -47,7 +48,7 @@ class ThresholdBlock(Block):
     """The frame is the field's prior times the reference, linearised through the link."""
 
     effort = Effort(duration=3.0, max_steps=40)
-    sweeps = 3
+    sweeps = 4
 
     def __init__(self, curve: Curve) -> None:
         super().__init__(curve, ("normals",), ("tau", "sharpness", "length_scale", "mode", "width"))

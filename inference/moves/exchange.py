@@ -13,9 +13,9 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from constrained_gp.inference.frame import Quadratic
 from constrained_gp.inference.moves.randomness import acceptance, select, uniforms
 from constrained_gp.inference.staging import fuse, hoist
+from constrained_gp.models.quadratic import Quadratic
 
 _BATCHES = 6
 _BATCH_SIZE = 100

@@ -1,0 +1,89 @@
+"""A regression's exact log likelihood over many rows, a block at a time so that memory stays small."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from numpyro import handlers
+
+from constrained_gp import hardware
+from constrained_gp.inference import compiling, runner
+from constrained_gp.inference.program import at_start
+from constrained_gp.models.quadratic import Quadratic
+from constrained_gp.models.regression import Regression, RegressionData
+
+# Padded lengths of many rows are multiples of this.
+_ROWS = 1024
+_POINTS = 64
+
+
+class RowSums:
+    """Functions of the flattened `Parts`."""
+
+    def __init__(self, model: Regression, data: RegressionData) -> None:
+        rows: Any = data.rows
+        blocks = (
+            jax.tree.map(lambda values, start=start: values[start : start + _ROWS], rows)
+            for start in range(0, len(rows.y), _ROWS)
+        )
+        self._blocks = [data._replace(rows=block) for block in blocks if block.num_rows.any()]
+        self._model = model
+
+    def start(self) -> np.ndarray:
+        """The parts where a chain would start."""
+        return np.asarray(compiling.in_x64(_start)(self._model, self._blocks[0]))
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """The log likelihood at each row of `points`."""
+        batches = np.resize(points, (-(-len(points) // _POINTS), _POINTS, points.shape[1]))
+        totals = self._sum(
+            lambda block: np.concatenate([_values(self._model, batch.T, block) for batch in batches])
+        )
+        return totals[: len(points)]
+
+    def expand(self, centre: np.ndarray) -> Quadratic:
+        """Expand the log likelihood, with any upward bend turned downwards."""
+        table = self._sum(lambda block: np.asarray(_derivatives(self._model, centre, block)))
+        scale = np.sqrt(np.abs(np.diag(table[1:])) + 1e-12)
+        values, vectors = np.linalg.eigh(table[1:] / scale / scale[:, None])
+        root = scale[:, None] * vectors * np.sqrt(np.abs(values))
+        return Quadratic(centre, table[0], root @ root.T)
+
+    def _sum(self, function: Callable[[RegressionData], np.ndarray]) -> Any:
+        pool = ThreadPoolExecutor(hardware.num_cores())
+        try:
+            with runner.single_threaded():
+                # The first call compiles, for all the others.
+                first = compiling.in_x64(function)(self._blocks[0])
+                return sum(pool.map(compiling.in_x64(function), self._blocks[1:]), first)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _flat_parts(model: Regression, data: RegressionData) -> tuple[Array, Callable[[Array], Any]]:
+    with compiling.TRACING, handlers.block():
+        return ravel_pytree(at_start(model.declare)(data))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _start(model: Regression, data: RegressionData) -> Array:
+    return _flat_parts(model, data)[0]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _values(model: Regression, columns: Array, data: RegressionData) -> Array:
+    unravel = _flat_parts(model, data)[1]
+    return jax.vmap(lambda point: model.log_likelihood(unravel(point), data), 1)(columns)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _derivatives(model: Regression, point: Array, data: RegressionData) -> Array:
+    """The gradient, above the second derivative."""
+    unravel = _flat_parts(model, data)[1]
+    gradient = jax.grad(lambda point: model.log_likelihood(unravel(point), data))
+    return jax.numpy.vstack([gradient(point), jax.jacfwd(gradient)(point)])
