@@ -1,22 +1,19 @@
-"""Compiles samplers once a process, and keeps the result in JAX's cache for later processes."""
+"""Compiles samplers once a process."""
 
 import contextlib
 import functools
-import hashlib
-import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import platformdirs
 from jax import lax
-from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
+from constrained_gp.inference import caching
 from constrained_gp.inference.samplers import Buildable, Clock
 from constrained_gp.inference.staging import IS_TESTED_JAX
 
@@ -58,8 +55,32 @@ def in_x64(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.lru_cache(_KEPT)
 def for_one_chain(method: Buildable, shapes: tuple, device: jax.Device) -> Compiled:
-    sampler = method.build()
-    return _compile(jax.jit(sampler.start), jax.jit(sampler.advance), np.zeros(2, np.uint32), shapes, device)
+    sampler, data_tree = method.build(), shapes[0]
+    start_whole, seed = jax.jit(sampler.start), jax.ShapeDtypeStruct((2,), np.uint32)
+
+    # A saved trace takes and gives only plain containers, so the state is a list of its arrays.
+    def start(seed: jax.Array, leaves: list) -> list:
+        return jax.tree.leaves(start_whole(seed, data_tree.unflatten(leaves)))
+
+    def advance(state: list, times: list, leaves: list) -> tuple[list, Any]:
+        data = data_tree.unflatten(leaves)
+        whole = jax.tree.structure(start_whole.eval_shape(seed, data)).unflatten(state)
+        whole, draws = sampler.advance(whole, Clock(*times[:2]), times[2], data)
+        return jax.tree.leaves(whole), draws
+
+    def saved(function: Callable[..., Any], *arguments: Any) -> Any:
+        role = f"{function.__name__}-{device.platform}"
+        return caching.call_saved(function, arguments, role, method, data_tree)
+
+    return _compile(
+        jax.jit(lambda seed, data: saved(start, seed, jax.tree.leaves(data))),
+        jax.jit(
+            lambda state, clock, count, data: saved(advance, state, [*clock, count], jax.tree.leaves(data))
+        ),
+        np.zeros(2, np.uint32),
+        shapes,
+        device,
+    )
 
 
 @functools.lru_cache(_KEPT)
@@ -92,7 +113,7 @@ def for_lanes(method: Buildable, shapes: tuple, num_lanes: int, mesh: Mesh) -> C
     )
     # JAX 0.11 crashes in its default partitioner on these programs, and still has the older one.
     crashes = mesh.size > 1 and jax.__version_info__[:2] == (0, 11)
-    with _setting("jax_use_shardy_partitioner", False) if crashes else contextlib.nullcontext():
+    with caching.setting("jax_use_shardy_partitioner", False) if crashes else contextlib.nullcontext():
         return _compile(start, advance, np.zeros((num_lanes, 2), np.uint32), shapes, device)
 
 
@@ -100,7 +121,7 @@ def _compile(start: Any, advance: Any, seeds: np.ndarray, shapes: tuple, device:
     data, pool = jax.tree.unflatten(*shapes), ThreadPoolExecutor(2)
     # XLA refuses options that it does not know.
     options = _CPU_OPTIONS if device.platform == "cpu" and IS_TESTED_JAX else None
-    with TRACING, jax.enable_x64(True), jax.default_device(device), _disk_cache():
+    with TRACING, jax.enable_x64(True), jax.default_device(device), caching.disk_cache():
         try:
             lowered = start.lower(seeds, data)
             starting = pool.submit(in_x64(lowered.compile), options)
@@ -110,34 +131,3 @@ def _compile(start: Any, advance: Any, seeds: np.ndarray, shapes: tuple, device:
         finally:
             # A compilation cannot be stopped, but Ctrl-C need not wait for it.
             pool.shutdown(wait=False)
-
-
-@contextlib.contextmanager
-def _disk_cache() -> Iterator[None]:
-    """Give JAX's cache a folder for now, unless the user has chosen one or switched the cache off."""
-    # Code for one processor can crash another that shares the home folder.
-    processor = hashlib.sha256(repr(np.show_config("dicts")["SIMD Extensions"]).encode()).hexdigest()[:12]
-    folder, settings = platformdirs.user_cache_path("constrained-gp") / processor, jax.config.values
-    wanted = settings["jax_compilation_cache_dir"] is None and settings["jax_enable_compilation_cache"]
-    if wanted:
-        with contextlib.suppress(OSError):
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-    if not (wanted and os.access(folder, os.W_OK)):
-        yield
-        return
-    try:
-        with _setting("jax_compilation_cache_dir", str(folder)):
-            compilation_cache.reset_cache()
-            yield
-    finally:
-        compilation_cache.reset_cache()
-
-
-@contextlib.contextmanager
-def _setting(name: str, value: Any) -> Iterator[None]:
-    before = jax.config.values[name]
-    jax.config.update(name, value)
-    try:
-        yield
-    finally:
-        jax.config.update(name, before)
