@@ -6,6 +6,8 @@ from jax import Array
 from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
+from constrained_gp.hardware import on_cpu
+
 _QUADRATURE_NODES = 96
 # The integrand is cut where it has fallen by this many powers of e.
 _QUADRATURE_DEPTH = 36.0
@@ -59,5 +61,10 @@ def matern_matrix(num_knots: int, nu: ArrayLike, length_scale: ArrayLike) -> Arr
     """
     row = matern(jnp.linspace(0, 1, num_knots), nu, length_scale)
     nugget = max(1e-8, num_knots * float(jnp.finfo(row.dtype).eps))
-    index = jnp.arange(num_knots)
-    return row.at[0].add(nugget)[jnp.abs(index[:, None] - index)]
+    lags = jnp.concatenate([row[:0:-1], row.at[0].add(nugget)])
+    # On a CPU, XLA would otherwise work the row out again for each element of the matrix.
+    return jax.lax.map(
+        lambda start: jax.lax.dynamic_slice(lags, (start,), (num_knots,)),
+        jnp.arange(num_knots)[::-1],
+        batch_size=None if on_cpu() else num_knots,
+    )

@@ -17,6 +17,7 @@ from constrained_gp.inference.blocks import blocks_for
 from constrained_gp.inference.blocks.base import Block
 from constrained_gp.inference.chain import Adaptation, ChainState
 from constrained_gp.inference.program import Layout, Position, Program, site_values, survey
+from constrained_gp.inference.staging import hoist
 from constrained_gp.inference.start import scattered_start
 from constrained_gp.inference.target import Target
 from constrained_gp.precompute import is_traced
@@ -84,7 +85,9 @@ class EllipticalSlice(MCMCKernel):
 
         def step(state: ChainState) -> ChainState:
             with jax.default_matmul_precision(full_precision()):
-                return chain.step(self._target(model, survey(model)), state, self._thorough)
+                target = self._target(model, survey(model))
+                # Several moves ask for the same factorisations, which this merges.
+                return hoist(lambda state: chain.step(target, state, self._thorough), state)(state)
 
         if state.i.ndim == 0:
             return step(state)
