@@ -17,7 +17,7 @@ from constrained_gp.spline import knot_areas
 
 # Roughly the posterior spreads of log tau and log lam.
 _TAU_SPREAD = 0.7
-_LAM_SPREAD = 1.4
+_LAM_SPREAD = 2.0
 
 
 class LocalFrame(NamedTuple):
@@ -39,7 +39,7 @@ class LocalBlock(Block):
 
     def frame(self, field: OrthantField, likelihood: Quadratic) -> LocalFrame:
         step_precision = jnp.max(jnp.diag(likelihood.curvature) / self._areas**2)
-        resolution = 2.5 / jnp.sqrt(step_precision + 1e-8) / self._areas
+        resolution = 3 / jnp.sqrt(step_precision + 1e-8) / self._areas
         return LocalFrame(field.cholesky, field.whitener, wall_width(field), resolution)
 
     def whiten(self, frame: LocalFrame, sites: Position) -> Array:
