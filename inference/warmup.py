@@ -73,7 +73,7 @@ def learn(target: Target, history: Position, iteration: Array) -> tuple[Shear, l
     sheared = jnp.concatenate([jnp.eye(size), slope])
     gradient, curvature = gradient @ sheared, sheared.T @ curvature @ sheared
     likelihoods = [
-        Quadratic(point[part], gradient[part], _positive_part(curvature[part, part])) for part in parts
+        Quadratic(point[part], gradient[part], _absolute(curvature[part, part])) for part in parts
     ]
     lessons = zip(target.blocks, pasts, likelihoods, strict=True)
     return shear, [block.learn(past, likelihood) for block, past, likelihood in lessons]
@@ -87,6 +87,7 @@ def _roots(curvature: Array, floor: Array) -> tuple[Array, Array]:
     return scale[:, None] * vectors * lax.rsqrt(precisions), (vectors * jnp.sqrt(precisions)).T / scale
 
 
-def _positive_part(matrix: Array) -> Array:
+def _absolute(matrix: Array) -> Array:
+    """Negative curvature is turned over. Cut to zero, it would let the gradient pull a frame far away."""
     values, vectors = jnp.linalg.eigh(matrix)
-    return (vectors * jnp.maximum(values, 0)) @ vectors.T
+    return (vectors * jnp.abs(values)) @ vectors.T

@@ -4,8 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from monte_carlo import assert_agree, from_weighted
 
+from constrained_gp.inference.bend import Bend
 from constrained_gp.inference.moves.ellipse import slice_ellipse, window_ellipses
 from constrained_gp.inference.moves.exchange import exchange
 from constrained_gp.inference.moves.hamiltonian import hamiltonian
@@ -79,3 +82,32 @@ def test_slice_gives_up_and_stays_when_every_try_is_nan():
     )
     assert moved.tolist() == point.tolist()
     assert value == 0
+
+
+def random_bend(seed, error):
+    rng = np.random.default_rng(seed)
+    loading, directions = np.tril(rng.normal(size=(6, 6))) / 3, rng.normal(size=(2, 6))
+    gain = directions @ loading.T / 4
+    return Bend(lambda point: point @ loading, error, directions, gain, gain @ loading, 1.0), rng.normal(
+        size=6
+    )
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 1000))
+def test_a_bend_is_undone_with_the_right_jacobian(seed):
+    with jax.enable_x64(True):
+        bend, point = random_bend(seed, lambda field: jnp.logaddexp(0, field) / 3)
+        straight, log_jacobian = bend.straighten(point)
+        np.testing.assert_allclose(bend.bend(straight)[0], point, atol=1e-10)
+        forwards = jax.jacfwd(lambda x: x + (bend.directions @ bend.error(bend.field(x))) @ bend.gain)(point)
+        assert log_jacobian == pytest.approx(-np.linalg.slogdet(forwards)[1], abs=1e-6)
+
+
+def test_a_bend_that_folds_refuses_the_points_that_it_would_not_return_to(x64):
+    bend, _ = random_bend(0, lambda field: 3 * jnp.sin(2 * field))
+    points = np.random.default_rng(1).normal(size=(500, 6))
+    straight, log_jacobians = jax.vmap(bend.straighten)(points)
+    returned = np.abs(jax.vmap(bend.bend)(straight)[0] - points).max(1) < 1e-8
+    assert 0.05 < np.isfinite(log_jacobians).mean() < 0.95
+    assert returned[np.isfinite(log_jacobians)].all()

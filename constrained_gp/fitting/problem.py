@@ -18,8 +18,8 @@ from constrained_gp.models.sites import Hyperparameter, check_setting
 from constrained_gp.results.posterior import Placement, Posterior
 from constrained_gp.results.result import Observed
 
-# Convergence is judged on about this many points of each curve.
-_WATCHED = 40
+# Convergence is judged on at most this many points of each curve. Fewer could miss a corner.
+_WATCHED = 130
 
 
 class Problem:

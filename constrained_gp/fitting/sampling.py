@@ -122,7 +122,7 @@ class Sampling:
             for place in list(draws):
                 verdict = jobs[place].judge(draws[place])
                 # R-hat's excess falls as draws grow. If that cannot be enough, the chains start again.
-                if may_restart and 2 * count <= most and (verdict.r_hat - 1) * count > (MAX_R_HAT - 1) * most:
+                if may_restart and (verdict.r_hat - 1) * count > (MAX_R_HAT - 1) * most:
                     lost.append(place)
                     del draws[place]
                 elif not (verdict.fault or verdict.narrow) or 2 * count > most:

@@ -19,7 +19,7 @@ from constrained_gp.inference.runner import Sites
 from constrained_gp.inference.samplers import Method
 from constrained_gp.models.families import Symmetric
 from constrained_gp.models.quadratic import Quadratic
-from constrained_gp.models.regression import RegressionData
+from constrained_gp.models.regression import Regression, RegressionData
 from constrained_gp.models.rows import Rows, pooled_rows
 
 MANY_ROWS = 2048
@@ -63,11 +63,16 @@ def solve_all(
 
 
 def _may_stand_in(problem: Problem) -> bool:
-    rows = problem.data.rows
+    model, rows = problem.model, problem.data.rows
     # A mixture's parameters have many modes.
-    return (
-        isinstance(rows, Rows) and len(rows.y) > MANY_ROWS and not isinstance(problem.model.family, Symmetric)
-    )
+    if not isinstance(rows, Rows) or isinstance(model.family, Symmetric):
+        return False
+    # A quadratic needs more rows to come close.
+    return len(rows.y) > MANY_ROWS * (1 if _can_pool(model) else 2)
+
+
+def _can_pool(model: Regression) -> bool:
+    return model.alone and model.family.additive
 
 
 def _stand_in_job(sampling: Sampling, problem: Problem) -> Job:
@@ -77,7 +82,7 @@ def _stand_in_job(sampling: Sampling, problem: Problem) -> Job:
         Method(model, unkept=tuple(name for name in model.UNKEPT if name != "parts")),
     )
     stand_in: Quadratic | RowSums
-    if model.alone and model.family.additive:
+    if _can_pool(model):
         # Pools keep the long tails of a likelihood where events are rare.
         data = job.data._replace(rows=pooled_rows(job.data.rows, _POOLS_PER_CELL))
         stand_in = RowSums(model, data)
