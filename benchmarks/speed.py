@@ -16,6 +16,7 @@ and compilation is left out, on both sides.
 
 import argparse
 import functools
+import itertools
 import os
 import resource
 import subprocess
@@ -150,19 +151,29 @@ def program(options: argparse.Namespace) -> None:
     report("A user's program with plate effects and Student-t noise", rows)
 
 
+WALL_CURVES = {
+    "root": lambda x: np.sqrt(np.maximum(x - 0.3, 0)) + x**4,
+    "sigmoid": lambda x: np.tanh(9 * x - 4),
+    "kink": lambda x: np.minimum(x, 0.7) + x / 4,
+    "logarithm": lambda x: np.log1p(20 * x) / 2,
+}
+
+
 def wall(options: argparse.Namespace) -> None:
     rows = {}
-    for count in (30, 300, 10**3, 10**4, 10**6):
+    for count, (name, truth) in itertools.product((30, 10**3, 10**4, 10**6), WALL_CURVES.items()):
         rng = np.random.default_rng(count)
         x = rng.random(count)
-        y = np.sqrt(np.maximum(x - 0.3, 0)) + x**4 + 0.2 * rng.normal(size=count)
+        y = truth(x) + 0.2 * rng.normal(size=count)
         cgp.fit(x, y, progress_bar=False, num_chains=1, num_samples=1)
         start = time.perf_counter()
         fit, seconds = common.cpu_seconds(functools.partial(cgp.fit, x, y, progress_bar=False))
-        rows[f"{count:,}"] = {"wall_s": time.perf_counter() - start} | rate(
+        rows[count, name] = {"wall_s": time.perf_counter() - start} | rate(
             fit.draws(np.linspace(0.01, 0.99, 100)), seconds
         )
-    common.show("Wall time of a default fit, by rows", pd.DataFrame(rows).T, 3)
+    table = pd.DataFrame(rows).T
+    common.show("Wall time of a default fit, by rows", table, 3)
+    common.show("Geometric means", table.groupby(level=0).agg(common.geometric_mean), 3)
 
 
 def scam(options: argparse.Namespace) -> None:

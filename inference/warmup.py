@@ -72,9 +72,7 @@ def learn(target: Target, history: Position, iteration: Array) -> tuple[Shear, l
 
     sheared = jnp.concatenate([jnp.eye(size), slope])
     gradient, curvature = gradient @ sheared, sheared.T @ curvature @ sheared
-    likelihoods = [
-        Quadratic(point[part], gradient[part], _absolute(curvature[part, part])) for part in parts
-    ]
+    likelihoods = [Quadratic(point[part], gradient[part], _absolute(curvature[part, part])) for part in parts]
     lessons = zip(target.blocks, pasts, likelihoods, strict=True)
     return shear, [block.learn(past, likelihood) for block, past, likelihood in lessons]
 

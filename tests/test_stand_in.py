@@ -75,10 +75,10 @@ def test_a_quadratic_stand_in_gives_the_posterior_of_a_formula(corrections):
     rng = np.random.default_rng(1)
     a, z = rng.random((2, 8000))
     frame = pd.DataFrame({"a": a, "z": z, "g": rng.choice(list("uvw"), len(a))})
-    frame["y"] = a**2 + z + (frame["g"] == "u") / 3 + rng.standard_t(4, len(a)) * (0.2 + a / 5)
+    frame["y"] = np.exp(a) + z + (frame["g"] == "u") / 3 + rng.standard_t(4, len(a)) * (0.2 + a / 5)
 
     def measure():
-        options = {"family": "student_t", "num_knots": 7, "num_warmup": 200, "num_samples": 800}
+        options = {"family": "student_t", "num_knots": 12, "num_warmup": 200, "num_samples": 800}
         fit = briefly(cgp.fit_formula, "y ~ increasing(a) + z + (1 | g)", frame, **options)
         noise = np.stack(list(fit._posterior.noise_parameters().values()), -1)
         return from_chains(np.concatenate([fit.draws(frame[:6]), noise], -1))

@@ -103,7 +103,7 @@ def fit_formula(
         partial_curves=tuple(index for index, term in enumerate(terms.shaped) if term.by),
     )
     problem = Problem(model, Observed(predictors, response, size), knots)
-    sites, doubts = solve(sampling, problem)
+    sites, _, doubts = solve(sampling, problem)
     posterior = problem.posterior(sites)
     for warning in (*complaints(posterior, problem.observed, [term.name for term in terms.shaped]), *doubts):
         warnings.warn(warning, stacklevel=2)

@@ -89,7 +89,7 @@ def fit(
     model = read_model(shape, prior, family, noise, nu, length_scale)
     sizes = {"weights": weights, "trials": trials, "exposure": exposure}
     problem, axis = pose(model, x, y, sizes, bounds, through, domain, num_knots, knots)
-    sites, doubts = solve(sampling, problem)
+    sites, _, doubts = solve(sampling, problem)
     posterior = problem.posterior(sites)
     for warning in (*complaints(posterior, problem.observed, [axis.name]), *doubts):
         warnings.warn(warning, stacklevel=2)

@@ -12,7 +12,7 @@ from constrained_gp.columns import Axis, as_series, check_paired, read_labels
 from constrained_gp.fitting.complaints import complaints
 from constrained_gp.fitting.curve import pose, read_model
 from constrained_gp.fitting.problem import Problem
-from constrained_gp.fitting.sampling import ConvergenceWarning, Sampling, worst_mixing
+from constrained_gp.fitting.sampling import ConvergenceWarning, Sampling
 from constrained_gp.fitting.stand_in import solve_all
 from constrained_gp.inference import compiling, runner
 from constrained_gp.models.sites import Hyperparameter
@@ -119,12 +119,11 @@ def fit_many(
 def _fit_batch(
     sampling: Sampling, batch: list[tuple[Any, Problem, Axis]], bar: Any, thin: bool
 ) -> Iterator[tuple[Any, Outcome, CurveFit]]:
-    for place, sites, doubts in solve_all(sampling, [problem for _, problem, _ in batch], bar):
+    for place, (sites, verdict, doubts) in solve_all(sampling, [problem for _, problem, _ in batch], bar):
         label, problem, axis = batch[place]
-        ess, r_hat = worst_mixing(problem.watched(sites))
         posterior = problem.posterior(sites)
         note = " ".join(map(str, (*complaints(posterior, problem.observed, [axis.name]), *doubts)))
-        outcome = Outcome(len(problem.observed.y.values), not doubts, ess, r_hat, note)
+        outcome = Outcome(len(problem.observed.y.values), not doubts, verdict.ess, verdict.r_hat, note)
         yield (
             label,
             outcome,

@@ -36,6 +36,13 @@ class Verdict(NamedTuple):
     fault: str | None = None  # why they cannot be trusted
     narrow: bool = False  # whether they pass with so little to spare that more are worth taking
     r_hat: float = 1.0
+    ess: float = np.nan
+
+
+class Run(NamedTuple):
+    sites: Sites
+    verdict: Verdict
+    doubts: list[Warning]  # a warning, if the draws have not converged
 
 
 class Job(NamedTuple):
@@ -93,14 +100,12 @@ class Sampling:
         total = num_jobs * self.num_chains * (self.warmup + (self.num_samples or _NUM_SAMPLES))
         return tqdm(total=total, desc="sampling", unit="draw", disable=not self.progress_bar, leave=False)
 
-    def run(self, job: Job) -> tuple[Sites, list[Warning]]:
-        """Return draws, and a warning if they have not converged."""
+    def run(self, job: Job) -> Run:
         with self.bar(1) as bar:
-            ((_, sites, doubts),) = self.run_all([job], bar)
-        return sites, doubts
+            return dict(self.run_all([job], bar))[0]
 
-    def run_all(self, jobs: list[Job], bar: tqdm) -> Iterator[tuple[int, Sites, list[Warning]]]:
-        """Run jobs that share compiled code, and yield each one's place, draws and warnings as it ends."""
+    def run_all(self, jobs: list[Job], bar: tqdm) -> Iterator[tuple[int, Run]]:
+        """Run jobs that share compiled code, and yield each one's place and run as it ends."""
         first, count = jobs[0], self.num_samples or _NUM_SAMPLES
         most = MAX_BYTES // (8 * first.width * self.num_chains)
         if count > most:
@@ -126,7 +131,7 @@ class Sampling:
                     lost.append(place)
                     del draws[place]
                 elif not (verdict.fault or verdict.narrow) or 2 * count > most:
-                    yield place, draws.pop(place), self._doubts(verdict, count)
+                    yield place, Run(draws.pop(place), verdict, self._doubts(verdict, count))
             if not draws:
                 break
             bar.total += len(draws) * self.num_chains * count
@@ -139,7 +144,7 @@ class Sampling:
             again = dataclasses.replace(self, num_warmup=_LONG_WARMUP).run_all(
                 [jobs[place] for place in lost], bar
             )
-            yield from ((lost[place], sites, doubts) for place, sites, doubts in again)
+            yield from ((lost[place], run) for place, run in again)
 
     def _doubts(self, verdict: Verdict, count: int) -> list[Warning]:
         message = (
@@ -158,12 +163,12 @@ def worst_mixing(values: np.ndarray) -> tuple[float, float]:
 
 
 def judge_mixing(values: np.ndarray) -> Verdict:
-    """Judge draws (chain, draw, quantity). The margin allows for points between those that are watched."""
+    """Judge draws (chain, draw, quantity). The margin allows for points between the knots."""
     ess, r_hat = worst_mixing(values)
     if ess >= MIN_ESS and r_hat < MAX_R_HAT:
-        return Verdict(narrow=ess < 1.2 * MIN_ESS or r_hat > MAX_R_HAT - 0.002)
+        return Verdict(None, ess < 1.2 * MIN_ESS or r_hat > MAX_R_HAT - 0.002, r_hat, ess)
     fault = (
         f"R-hat is {r_hat:.3f} (should be under {MAX_R_HAT}), with {ess:.0f} effective draws "
         f"(should be at least {MIN_ESS})"
     )
-    return Verdict(fault, r_hat=r_hat)
+    return Verdict(fault, False, r_hat, ess)

@@ -167,7 +167,7 @@ def _sample(
                 "These are the limits: the model is for few signals."
             )
         inputs = padded_inputs(design, y, start, num_slots)
-        sites, doubts = sampling.run(
+        sites, _, doubts = sampling.run(
             Job(SparseMethod(num_atoms), inputs, judge, 2 * num_slots + 3 * num_atoms)
         )
         index, values = sites["index"][0, -1], sites["values"][0, -1]

@@ -12,7 +12,7 @@ from scipy.special import softmax
 from tqdm.auto import tqdm
 
 from constrained_gp.fitting.problem import Problem
-from constrained_gp.fitting.sampling import Job, Sampling
+from constrained_gp.fitting.sampling import Job, Run, Sampling
 from constrained_gp.inference import runner
 from constrained_gp.inference.row_sums import RowSums
 from constrained_gp.inference.runner import Sites
@@ -35,31 +35,27 @@ class UnevenWeightsError(Exception):
     """The stand-in is too far from the likelihood for its draws to be corrected."""
 
 
-def solve(sampling: Sampling, problem: Problem) -> tuple[Sites, list[Warning]]:
-    """Return draws, and a warning if they have not converged."""
+def solve(sampling: Sampling, problem: Problem) -> Run:
     with sampling.bar(1) as bar:
-        ((_, sites, doubts),) = solve_all(sampling, [problem], bar)
-    return sites, doubts
+        return dict(solve_all(sampling, [problem], bar))[0]
 
 
-def solve_all(
-    sampling: Sampling, problems: list[Problem], bar: tqdm
-) -> Iterator[tuple[int, Sites, list[Warning]]]:
-    """Yield the place, draws and warnings of each problem. They must share compiled code."""
+def solve_all(sampling: Sampling, problems: list[Problem], bar: tqdm) -> Iterator[tuple[int, Run]]:
+    """Yield the place and run of each problem. They must share compiled code."""
     left = list(range(len(problems)))
     if sampling.sampler == "elliptical" and _may_stand_in(problems[0]):
         for place, problem in enumerate(problems):
             to_come = bar.total - bar.n
             try:
-                ((_, sites, doubts),) = sampling.run_all([_stand_in_job(sampling, problem)], bar)
+                ((_, run),) = sampling.run_all([_stand_in_job(sampling, problem)], bar)
             except UnevenWeightsError:
                 bar.total = bar.n + to_come
             else:
                 left.remove(place)
-                yield place, sites, doubts
+                yield place, run
     if left:
-        for index, sites, doubts in sampling.run_all([sampling.job(problems[place]) for place in left], bar):
-            yield left[index], sites, doubts
+        for index, run in sampling.run_all([sampling.job(problems[place]) for place in left], bar):
+            yield left[index], run
 
 
 def _may_stand_in(problem: Problem) -> bool:
