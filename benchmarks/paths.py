@@ -1,4 +1,4 @@
-"""Wall time of each kind of fit with its defaults: the first call, which compiles, and a second on new data."""
+"""Wall time of each kind of fit with its defaults: a first call, which compiles, and one on new data."""
 
 import functools
 import time

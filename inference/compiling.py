@@ -64,7 +64,7 @@ def for_one_chain(method: Buildable, shapes: tuple, device: jax.Device) -> Compi
 
     def advance(state: list, times: list, leaves: list) -> tuple[list, Any]:
         data = data_tree.unflatten(leaves)
-        whole = jax.tree.structure(start_whole.eval_shape(seed, data)).unflatten(state)
+        whole = jax.tree.unflatten(jax.tree.structure(start_whole.eval_shape(seed, data)), state)
         whole, draws = sampler.advance(whole, Clock(*times[:2]), times[2], data)
         return jax.tree.leaves(whole), draws
 
