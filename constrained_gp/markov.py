@@ -31,11 +31,8 @@ class Recursion(NamedTuple):
     def colour(self, innovations: Array) -> Array:
         """Multiply a vector or a matrix by the Cholesky factor."""
         if not on_cpu():
-            return (
-                self.cholesky() @ innovations
-                if innovations.ndim > 1
-                else jnp.sum(self.cholesky() * innovations, 1)
-            )
+            factor = self.cholesky()
+            return factor @ innovations if innovations.ndim > 1 else jnp.sum(factor * innovations, 1)
 
         def advance(state: Pair, knot: tuple[Array, Array, Array]) -> tuple[Pair, Array]:
             (value, slope), (spread, gain, innovation) = self._predict(*state), knot

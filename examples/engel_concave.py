@@ -9,8 +9,7 @@ import pandas as pd
 import constrained_gp as cgp
 
 households = pd.read_csv(Path(__file__).parent / "data" / "engel.csv")
-# A curve this smooth needs few knots, and samples much faster with them.
-fit = cgp.fit(households["income"], households["foodexp"], shape=("increasing", "concave"), num_knots=20)
+fit = cgp.fit(households["income"], households["foodexp"], shape=("increasing", "concave"))
 print(fit.check_shape())
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")

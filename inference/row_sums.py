@@ -49,6 +49,7 @@ class RowSums:
     def expand(self, centre: np.ndarray) -> Quadratic:
         """Expand the log likelihood, with any upward bend turned downwards."""
         table = self._sum(lambda block: np.asarray(_derivatives(self._model, centre, block)))
+        table = np.where(np.isfinite(table), table, 0)
         scale = np.sqrt(np.abs(np.diag(table[1:])) + 1e-12)
         values, vectors = np.linalg.eigh(table[1:] / scale / scale[:, None])
         root = scale[:, None] * vectors * np.sqrt(np.abs(values))

@@ -128,7 +128,7 @@ def _lift(latent: AnyArray, sharpness: AnyArray, signed: bool) -> AnyArray:
     # Past a height that the prior rarely reaches, the link goes on straight, or float32 would overflow.
     # A flat cap would fit ramps so well that it would be a second mode.
     height = sharpness * latent
-    return xp.expm1(xp.clip(height, 0, 40)) * xp.maximum(height - 39, 1) * (1 / sharpness)
+    return xp.expm1(xp.clip(height, 0, 40)) * xp.maximum(height - 39, 1) / sharpness
 
 
 def threshold(

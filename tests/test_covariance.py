@@ -84,3 +84,12 @@ def test_the_recursions_parallel_form_gives_the_same_field(length_scale, monkeyp
     field = recursion.colour(innovations)
     monkeypatch.setattr(markov, "on_cpu", lambda: False)
     np.testing.assert_allclose(recursion.colour(innovations), field, atol=1e-10)
+
+
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_the_recursion_multiplies_matrices_both_ways(on_cpu, monkeypatch, x64):
+    monkeypatch.setattr(markov, "on_cpu", lambda: on_cpu)
+    recursion, columns = markov.recursion(30, 0.3), np.random.default_rng(0).normal(size=(30, 4))
+    factor = np.linalg.cholesky(matern(lags(30), 1.5, 0.3))
+    np.testing.assert_allclose(recursion.colour(columns), factor @ columns, atol=1e-9)
+    np.testing.assert_allclose(recursion.pull_back(columns), factor.T @ columns, atol=1e-9)

@@ -23,10 +23,10 @@ from constrained_gp.models.regression import Regression, RegressionData
 from constrained_gp.models.rows import Rows, pooled_rows
 
 MANY_ROWS = 2048
-_MAX_PARTS, _POOLS_PER_CELL = 1000, 4
+_MAX_PARTS, _POOLS = 1000, 512
 _ROUNDS, _PILOT_WARMUP, _PILOT_DRAWS = 25, 100, 64
-# Of the log weights. The first costs 1% of the effective draws, and the second a third.
-_GOOD_SPREAD, _MAX_SPREAD = 0.1, 0.6
+# Of a pilot's log weights: small enough to stop at, and too large to be worth a full run.
+_GOOD_SPREAD, _MAX_SPREAD = 0.1, 0.5
 # Draws this many times heavier than the mean show a tail that the stand-in lacks. They may hold this share.
 _HEAVY, _MAX_HEAVY_SHARE = 4, 0.005
 
@@ -73,14 +73,13 @@ def _can_pool(model: Regression) -> bool:
 
 def _stand_in_job(sampling: Sampling, problem: Problem) -> Job:
     model, job, rng = problem.model, sampling.job(problem), np.random.default_rng(sampling.seed)
-    exact, method = (
-        RowSums(model, job.data),
-        Method(model, unkept=tuple(name for name in model.UNKEPT if name != "parts")),
-    )
+    exact = RowSums(model, job.data)
+    method = Method(model, unkept=tuple(name for name in model.UNKEPT if name != "parts"))
     stand_in: Quadratic | RowSums
     if _can_pool(model):
         # Pools keep the long tails of a likelihood where events are rare.
-        data = job.data._replace(rows=pooled_rows(job.data.rows, _POOLS_PER_CELL))
+        per_cell = max(_POOLS // (len(job.data.curves[0].knots) - 1), 2)
+        data = job.data._replace(rows=pooled_rows(job.data.rows, per_cell))
         stand_in = RowSums(model, data)
     else:
         stand_in = _settle(method, job.data, exact, sampling.seeds[:1])
@@ -94,11 +93,11 @@ def _stand_in_job(sampling: Sampling, problem: Problem) -> Job:
         return {name: draws[np.arange(len(draws))[:, None], chosen] for name, draws in sites.items()}
 
     # The noise's floor is inside the stand-in, so there are no easier stages.
-    return Job(
-        method, data, job.judge, 2 * job.width, (method._replace(thorough=True), lambda _: []), correct
-    )
+    patient = method._replace(thorough=True)
+    return Job(method, data, job.judge, 2 * job.width, (patient, lambda _: []), correct)
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def _settle(method: Method, data: RegressionData, exact: RowSums, seeds: np.ndarray) -> Quadratic:
     """Expand the likelihood about the mean of a short chain on the last expansion, as in Newton's method."""
     centre = exact.start()
@@ -119,8 +118,10 @@ def _settle(method: Method, data: RegressionData, exact: RowSums, seeds: np.ndar
         # Far from the mode a step can overshoot. Near it, the prior may rightly cost some likelihood.
         trials = centre + 0.5 ** np.arange(8)[:, None] * step
         heights = exact.at(trials)
-        taken = np.argmax(heights > height - len(centre))
-        centre, height = trials[taken], heights[taken]
+        fair = np.flatnonzero(heights > height - len(centre))
+        if not fair.size:
+            break
+        centre, height = trials[fair[0]], heights[fair[0]]
     raise UnevenWeightsError
 
 

@@ -69,6 +69,7 @@ class ThresholdBlock(Block):
         # Working with a square root keeps the curvature positive in float32.
         values, vectors = jnp.linalg.eigh(likelihood.curvature)
         root = vectors * jnp.sqrt(jnp.maximum(values, 0))
+        # The floor on the gain lets knots count that were off so far.
         typical = jax.tree.map(lambda values: jnp.tensordot(weights, values, 1), fields)
         rough = dataclasses.replace(
             typical, tau=jnp.exp(weights @ jnp.log(fields.tau)), length_scale=jnp.array(0.1)
