@@ -56,7 +56,8 @@ def tilt_the_pools(monkeypatch, factor):
 @pytest.mark.xdist_group("pools")
 def test_weights_correct_a_stand_in_that_is_wrong(monkeypatch, corrections):
     expected = from_chains(on_the_rows(risks))
-    tilt_the_pools(monkeypatch, 1.025)
+    # A third of the count's standard error: far above Monte Carlo error, and well within the weights' reach.
+    tilt_the_pools(monkeypatch, 1 + EVENTS.sum() ** -0.5 / 3)
     assert_agree(from_chains(risks()), expected)
     assert corrections == [True]
     monkeypatch.setattr(stand_in, "resample", lambda log_weights, _: np.indices(log_weights.shape)[1])
