@@ -1,9 +1,7 @@
 """Bends a frame so that it follows a nonlinear likelihood in the few directions that data fix best.
 
 A frame linearises the likelihood. Far from where it did so, its points miss the data. A bend moves each
-point just enough to make up for the linearisation's error.
-
-Reference: Bardsley, Solonen, Haario and Laine (2014), Randomize-then-optimize.
+point just enough to make up for the linearisation's error, as randomize-then-optimize samplers do.
 """
 
 from collections.abc import Callable
