@@ -76,10 +76,12 @@ def test_a_curve_is_a_slice_of_the_predictions(fit):
 def test_a_new_group_widens_the_band_of_an_observation(fit):
     row = make_frame()[:1]
     known = fit.predict(row, kind="observation").eval("upper - lower")[0]
-    assert (
-        fit.predict(row.drop(columns="plate"), kind="observation", random=False).eval("upper - lower")[0]
-        > 1.2 * known
-    )
+    new = fit.predict(row.drop(columns="plate"), kind="observation", random=False).eval("upper - lower")[0]
+    # Variances add. A width from 4,000 draws has a standard error near 1.5%, so a ratio of two has 2%.
+    spread = fit._posterior.scale.spread * np.sqrt(np.mean(fit._posterior.sites["group0_sd"] ** 2))
+    widened = pytest.approx(np.hypot(known, 2 * 1.96 * spread), rel=0.09)
+    assert new == widened
+    assert known != widened
 
 
 def test_order_container_and_dropped_rows_do_not_matter(fit):
