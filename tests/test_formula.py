@@ -39,7 +39,7 @@ def make_frame(rows=240):
 
 @pytest.fixture(scope="module")
 def fit():
-    return cgp.fit_formula(FORMULA, make_frame(), num_knots=16, progress_bar=False)
+    return cgp.fit_formula(FORMULA, make_frame(), num_knots=16, num_samples=4000, progress_bar=False)
 
 
 def test_every_kind_of_term_is_recovered(fit):
@@ -77,11 +77,12 @@ def test_a_new_group_widens_the_band_of_an_observation(fit):
     row = make_frame()[:1]
     known = fit.predict(row, kind="observation").eval("upper - lower")[0]
     new = fit.predict(row.drop(columns="plate"), kind="observation", random=False).eval("upper - lower")[0]
-    # Variances add. A width from 4,000 draws has a standard error near 1.5%, so a ratio of two has 2%.
+    # Variances add. The tolerance allows for Monte Carlo error, and for tails that are not normal.
     spread = fit._posterior.scale.spread * np.sqrt(np.mean(fit._posterior.sites["group0_sd"] ** 2))
     widened = pytest.approx(np.hypot(known, 2 * 1.96 * spread), rel=0.09)
     assert new == widened
     assert known != widened
+    assert new > 1.2 * known
 
 
 def test_order_container_and_dropped_rows_do_not_matter(fit):
