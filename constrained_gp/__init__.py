@@ -22,11 +22,12 @@ from constrained_gp.results.curve_fit import CurveFit
 from constrained_gp.results.formula_fit import FormulaFit
 from constrained_gp.results.loading import load
 from constrained_gp.results.many_fit import ManyFit
+from constrained_gp.results.program_curve import ProgramCurve, ProgramCurves, from_numpyro
 from constrained_gp.results.quantity import Quantity
 from constrained_gp.results.sparse_fit import SparseFit
 
-__all__ = ["fit", "fit_formula", "fit_many", "fit_sparse", "load"]
+__all__ = ["fit", "fit_formula", "fit_many", "fit_sparse", "from_numpyro", "load"]
 __all__ += ["Family", "Prior", "Shape"]
-__all__ += ["Curve", "CurveFit", "FormulaFit", "ManyFit", "Quantity", "SparseFit"]
+__all__ += ["Curve", "CurveFit", "FormulaFit", "ManyFit", "ProgramCurve", "ProgramCurves", "Quantity", "SparseFit"]
 __all__ += ["ConvergenceWarning", "DataWarning", "ShapeWarning"]
 __all__ += ["basis", "covariance", "design_checks", "distributions", "inference", "mass_shift", "models"]

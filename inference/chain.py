@@ -37,20 +37,27 @@ class ChainState(NamedTuple):
 
     i: Array
     z: Position
-    accept_prob: Array  # of this iteration's Hamiltonian move
+    potential_energy: Array
+    # These five are those of the iteration's Hamiltonian trajectory.
+    energy: Array
+    num_steps: Array
+    accept_prob: Array
+    mean_accept_prob: Array
+    diverging: Array
     adapt_state: Adaptation
     rng_key: Array
 
 
-def first_state(key: Array, target: Target, position: Position, num_warmup: int) -> ChainState:
+def first_state(key: Array, target: Target, position: Position, num_warmup: Array) -> ChainState:
     """Return the state before any step. Its coordinates are placeholders until the first step learns them."""
     history = jax.tree.map(lambda value: jnp.broadcast_to(value, (warmup.HISTORY, *value.shape)), position)
     shapes = jax.eval_shape(lambda: warmup.learn(target, history, jnp.array(0)))
     shear, surrogates = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
-    spreads = [0.4 * jnp.eye(len(block.hyperparameters)) for block in target.blocks]
+    spreads = [block.first_spread() for block in target.blocks]
     tunings = list(map(Tuning, surrogates, spreads, spreads))
     adaptation = Adaptation(jnp.array(num_warmup, int), jnp.array(0.1, float), shear, tunings, history)
-    return ChainState(jnp.array(0, int), position, jnp.zeros(()), adaptation, key)
+    count, zero = jnp.array(0, int), jnp.zeros(())
+    return ChainState(count, position, zero, zero, count, zero, zero, jnp.array(False), adaptation, key)
 
 
 def step(target: Target, state: ChainState, thorough: bool) -> ChainState:
@@ -84,21 +91,30 @@ def step(target: Target, state: ChainState, thorough: bool) -> ChainState:
     duration, most = max((each.duration, each.max_steps) for each in target.blocks or [Block])
     steps = jnp.clip(jnp.ceil(duration / step_size), 1, most * (_LONGER if thorough else 1)).astype(int)
     other = hoist(shifted.log_ratio, point) if turns else None
-    point, chances, verdicts = hamiltonian(keys.pop(), log_ratio, point, step_size, steps, other)
-    position = shifted.or_else(verdicts[-1], whitened).locate(point)[0]
+    point, outcome, verdicts = hamiltonian(keys.pop(), log_ratio, point, step_size, steps, other)
+    (position, log_jacobian), chances = (
+        shifted.or_else(verdicts[-1], whitened).locate(point),
+        outcome.probability,
+    )
 
     for index, is_turn in turns.items():
         spread = adapt_spread(tunings[index].crossing_spread, normals[index], chances[-1], is_turn * rate)
         tunings[index] = tunings[index]._replace(crossing_spread=spread)
     adaptation = adaptation._replace(step_size=adapt_step_size(step_size, chances[0], rate), tunings=tunings)
-    return ChainState(state.i + 1, position, chances[0], adaptation, next_key)
+    potential = target.program.potential_energy(
+        position, outcome.log_ratio[-1] - log_jacobian - point @ point / 2
+    )
+    count = jnp.where(state.i < adaptation.num_warmup, state.i, state.i - adaptation.num_warmup) + 1
+    mean = state.mean_accept_prob + (chances[0] - state.mean_accept_prob) / count
+    statistics = potential + outcome.kinetic_energy[-1], steps, chances[0], mean, outcome.diverging[0]
+    return ChainState(state.i + 1, position, potential, *statistics, adaptation, next_key)
 
 
 def _slice_others(key: Array, target: Target, shear: Shear, curves: list[Position], others: Array) -> Array:
     """Move the other sites alone. That is cheap, and needs no step size where they form a funnel."""
 
     def log_ratio(others: Array) -> Array:
-        return target.program.log_density(target.join(shear, curves, others)) + others @ others / 2
+        return target.log_density(shear, curves, others) + others @ others / 2
 
     return window_ellipses(key, hoist(log_ratio, others), others, _OTHER_ELLIPSES) if others.size else others
 

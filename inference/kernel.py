@@ -6,19 +6,23 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from numpyro import handlers
 from numpyro.infer.mcmc import MCMCKernel
+from numpyro.infer.util import find_valid_initial_params, potential_energy
 from numpyro.util import is_prng_key
 
-from constrained_gp._xla import hoist, is_traced
+from constrained_gp._xla import hoist, is_traced, jit_across_data
 from constrained_gp._xla.hardware import full_precision
 from constrained_gp.inference import chain
 from constrained_gp.inference.blocks import blocks_for
-from constrained_gp.inference.blocks.base import Block
 from constrained_gp.inference.chain import Adaptation, ChainState
-from constrained_gp.inference.program import Layout, Model, Position, Program, site_values, survey
+from constrained_gp.inference.program import Layout, Position, Program, site_values, survey, to_direct
 from constrained_gp.inference.start import scattered_start
 from constrained_gp.inference.target import Target
+
+_FIELDS = "_fields"
 
 
 class EllipticalSlice(MCMCKernel):
@@ -30,7 +34,8 @@ class EllipticalSlice(MCMCKernel):
     The manual's page on the kernel gives the equations.
 
     Args:
-        model: A program from `constrained_gp.models`, or your own that calls `models.curve`.
+        model: A program from `constrained_gp.models`, or your own that calls `models.function`.
+        init_strategy: One of NumPyro's, such as `init_to_median`. By default each chain climbs to a mode.
         relaxation: Leave it out for the exact posterior. A number `eta` gives the approximate scheme
             of the mass-shifting paper, with ``sigmoid(eta * theta)`` in place of the orthant.
         thorough: For very precise data, or few rows. Trajectories may be longer, and a second one
@@ -43,14 +48,22 @@ class EllipticalSlice(MCMCKernel):
     """
 
     sample_field = "z"
-    default_fields = ("z",)
+    default_fields = ("z", "diverging")
 
-    def __init__(self, model: Callable, *, relaxation: float | None = None, thorough: bool = False) -> None:
+    def __init__(
+        self,
+        model: Callable,
+        *,
+        init_strategy: Callable | None = None,
+        relaxation: float | None = None,
+        thorough: bool = False,
+    ) -> None:
         if relaxation is not None and not 0 < relaxation < math.inf:
             raise ValueError(f"relaxation must be a positive, finite number, got {relaxation!r}.")
-        self.model = model
+        self.model, self._init_strategy = model, init_strategy
         self._relaxation, self._thorough = relaxation, thorough
-        self._last_run: tuple[tuple, dict, Callable] | None = None
+        self._last_run: _Run | None = None
+        self._executables: dict = {}
 
     def init(
         self,
@@ -61,15 +74,13 @@ class EllipticalSlice(MCMCKernel):
         model_kwargs: dict,
     ) -> ChainState:
         """Start near a mode, or at `init_params`, which are unconstrained as for NUTS."""
-        # NumPyro starts sequential chains one by one, with the same argument objects.
-        if not (self._last_run and self._last_run[0] is model_args and self._last_run[1] is model_kwargs):
-            start = functools.partial(self._start, self._bind(model_args, model_kwargs))
-            self._last_run = (model_args, model_kwargs, jax.jit(start))
-        start = functools.partial(self._last_run[2], num_warmup)
-        state, found = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
-        if is_traced(found):
-            self._last_run = None
-        elif not jnp.all(found):
+        run = self._run(model_args, model_kwargs)
+        if init_params is not None and init_params.keys() != run.layout.shapes.keys():
+            raise ValueError(
+                f"init_params must give the sites {sorted(run.layout.shapes)}, got {sorted(init_params)}."
+            )
+        state, found = run.start(rng_key, np.int32(num_warmup), init_params)
+        if not (is_traced(found) or np.all(found)):
             raise RuntimeError(
                 "Cannot find a starting point where the program's density is finite. "
                 "Check the data for NaN and for values outside the likelihood's support."
@@ -78,57 +89,86 @@ class EllipticalSlice(MCMCKernel):
 
     def sample(self, state: ChainState, model_args: tuple, model_kwargs: dict) -> ChainState:
         """Take one iteration."""
-        model = self._bind(model_args, model_kwargs)
+        run = self._run(model_args, model_kwargs)
 
         def step(state: ChainState) -> ChainState:
             with jax.default_matmul_precision(full_precision()):
-                target = self._target(model, survey(model))
+                target, state = run.target(), state._replace(z=_position(state.z))
                 # Several moves ask for the same factorisations, which this merges.
-                return hoist(lambda state: chain.step(target, state, self._thorough), state)(state)
+                state = hoist(lambda state: chain.step(target, state, self._thorough), state)(state)
+            return state._replace(z=_shown(run.layout, state.z))
 
         if state.i.ndim == 0:
             return step(state)
         # Chains share their clock. Batching it would relearn the coordinates at every step.
-        axes = ChainState(None, 0, 0, Adaptation(None, 0, 0, 0, 0), 0)  # type: ignore[arg-type]
+        axes = ChainState(None, *[0] * 7, Adaptation(None, 0, 0, 0, 0), 0)  # type: ignore[arg-type, call-arg]
         adaptation = state.adapt_state._replace(num_warmup=state.adapt_state.num_warmup[0])
         return jax.vmap(step, (axes,))(state._replace(i=state.i[0], adapt_state=adaptation))
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: dict) -> Callable[[Position], dict[str, Array]]:
         """Return the function from a state's `z` to the values of all sites."""
-        model = self._bind(model_args, model_kwargs)
-        return functools.partial(site_values, model, _direct(blocks_for(survey(model), self._relaxation)))
+        return self._run(model_args, model_kwargs).site_values
 
     def get_diagnostics_str(self, state: ChainState) -> str:
-        return f"step size {state.adapt_state.step_size:.2e}"
+        size, chance = state.adapt_state.step_size, state.mean_accept_prob
+        return f"{state.num_steps} steps of size {size:.2e}. acc. prob={chance:.2f}"
 
     def __getstate__(self) -> dict:
-        return self.__dict__ | {"_last_run": None}
+        return self.__dict__ | {"_last_run": None, "_executables": {}}
 
-    def _bind(self, args: tuple, kwargs: dict | None) -> Model:
-        return functools.partial(self.model, *args, **(kwargs or {}))
+    def _run(self, args: tuple, kwargs: dict) -> "_Run":
+        # Throughout a run, NumPyro passes the same two objects.
+        if self._last_run and self._last_run.args is args and self._last_run.kwargs is kwargs:
+            return self._last_run
+        run = _Run(self, args, kwargs)
+        if not any(map(is_traced, jax.tree.leaves((args, kwargs)))):
+            self._last_run = run
+        return run
 
-    def _target(self, model: Model, layout: Layout) -> Target:
-        blocks = blocks_for(layout, self._relaxation)
-        return Target(Program(model, layout, _direct(blocks)), layout, blocks)
 
-    def _start(
-        self, model: Model, num_warmup: int, key: Array, given: Position | None
-    ) -> tuple[ChainState, Array]:
-        layout = survey(model)
+class _Run:
+    """A kernel's program with its arguments bound."""
+
+    def __init__(self, kernel: EllipticalSlice, args: tuple, kwargs: dict) -> None:
+        self.args, self.kwargs, self._init_strategy = args, kwargs, kernel._init_strategy
+        self._model = model = functools.partial(kernel.model, *args, **(kwargs or {}))
+        self.layout = survey(model)
+        self._blocks = blocks_for(self.layout, kernel._relaxation)
+        self._direct = [block.prefix + role for block in self._blocks for role in block.direct]
+        self.start = jit_across_data(self._start, kernel._executables)
+        self.site_values = jit_across_data(
+            lambda z: site_values(model, self._direct, _position(z)), kernel._executables
+        )
+
+    def target(self) -> Target:
+        return Target(Program(self._model, self.layout, self._direct), self._blocks)
+
+    def _start(self, key: Array, num_warmup: Array, given: Position | None) -> tuple[ChainState, Array]:
+        if not is_prng_key(key):
+            return jax.vmap(self._start, (0, None, 0))(key, num_warmup, given)
         start_key, key = jax.random.split(key)
-        target = self._target(model, layout)
-        unconstrained = Program(model, layout) if target.program.direct else target.program
-        if given is None:
-            position, found = scattered_start(start_key, unconstrained)
-        elif given.keys() != layout.shapes.keys():
-            raise ValueError(f"init_params must give the sites {sorted(layout.shapes)}, got {sorted(given)}.")
+        if given is not None:
+            position, found = given, jnp.isfinite(potential_energy(self._model, (), {}, given))
+        elif self._init_strategy is not None:
+            seeded = handlers.seed(self._model, 0)
+            (position, _, _), found = find_valid_initial_params(
+                start_key, seeded, init_strategy=self._init_strategy
+            )
         else:
-            position, found = given, jnp.isfinite(unconstrained.log_density(given))
-        if target.program.direct:
-            values = site_values(model, (), position)
-            position = position | {name: values[name] for name in target.program.direct}
-        return chain.first_state(key, target, position, num_warmup), found
+            position, found = scattered_start(start_key, Program(self._model, self.layout))
+        position = jax.tree.map(
+            lambda value: jnp.asarray(value, float), to_direct(self._model, self._direct, position)
+        )
+        state = chain.first_state(key, self.target(), position, num_warmup)
+        return state._replace(z=_shown(self.layout, position)), found
 
 
-def _direct(blocks: tuple[Block, ...]) -> list[str]:
-    return [block.prefix + role for block in blocks for role in block.direct]
+def _shown(layout: Layout, position: Position) -> dict:
+    """NumPyro's summary shows the sites that are keys of `z`. So those are the curves, and not their fields."""
+    hidden = {name: position[name] for name in layout.vectors}
+    shown = {name: value for name, value in position.items() if name not in hidden}
+    return shown | dict.fromkeys(layout.control_points) | {_FIELDS: hidden}
+
+
+def _position(z: dict) -> Position:
+    return {name: value for name, value in z.items() if value is not None and name != _FIELDS} | z[_FIELDS]

@@ -1,37 +1,44 @@
 """Where chains begin: scattered around a mode."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
+from numpyro import handlers
 
 from constrained_gp._xla import fuse, hoist
 from constrained_gp.inference.moves.randomness import select
-from constrained_gp.inference.program import Position, Program, latent_sites, unconstrained
+from constrained_gp.inference.program import Position, Program, at_start, latent_sites, unconstrained
 from constrained_gp.models.sites import DIRECTION, TAG
 
-_CLIMB_STEPS = 150
+_LINE_STEPS, _CLIMB_STEPS = 300, 150
 _TRIES = 100
 
 
-def scattered_start(key: Array, program: Program) -> tuple[Position, Array]:
+def scattered_start(key: Array, program: Program, is_standardised: bool = False) -> tuple[Position, Array]:
     """Return an unconstrained position, and whether the density there is finite.
 
     A curve's hyperparameters are drawn at random and held, since their joint mode with the field
-    is degenerate. Each chain therefore climbs to a mode of its own.
+    is degenerate. Each chain therefore climbs to a mode of its own. Unless the data are standardised, it
+    first finds their level and size with the fields held too, or a curve would bend to make up for those.
     """
     search_key, scatter_key = jax.random.split(key)
-    sites = latent_sites(program.model)
+    sites, layout = latent_sites(handlers.trace(at_start(program.model)).get_trace()), program.layout
     flat, unravel = ravel_pytree({name: unconstrained(site) for name, site in sites.items()})
-    tagged = {name for name, site in sites.items() if TAG in site["infer"]}
-    held = {name for name in tagged if jnp.ndim(sites[name]["value"]) == 0 and sites[name]["infer"][TAG].held}
+    held = {name for name in layout.roles if name not in layout.vectors and sites[name]["infer"][TAG].held}
+
+    def marks(names: Iterable[str], marked: Container[str]) -> np.ndarray:
+        each = [np.full(layout.shapes[name].size, name in marked) for name in sorted(names)]
+        return np.concatenate([np.zeros(0, bool), *each])
+
     # Noise in a field would make it rough, and slow the climb.
-    noisy = {name: jnp.full(value.shape, name not in tagged - held) for name, value in unravel(flat).items()}
-    reach = ravel_pytree(noisy)[0]
+    reach = ~marks(sites, layout.roles.keys() - held)
+    waits = marks(sites.keys() - held, layout.vectors) * (0 if is_standardised else _LINE_STEPS)
 
     def guess(attempt: Array) -> Array:
         noise = jax.random.uniform(jax.random.fold_in(search_key, attempt), flat.shape, minval=-1, maxval=1)
@@ -49,13 +56,13 @@ def scattered_start(key: Array, program: Program) -> tuple[Position, Array]:
     def loss(position: Position, point: Array) -> Array:
         return -program.log_density(position | unravel_free(point))
 
-    directions = sorted(name for name in held if sites[name]["infer"][TAG].role == DIRECTION)
+    directions = sorted(name for name in held if layout.roles[name] == DIRECTION)
 
     def climb(best: tuple[Position, Array, Array], turn: Array) -> tuple[tuple, None]:
         """No gradient leads to the other direction, so after a first climb each is turned for one more."""
         signs = {name: jnp.where(turn == index + 1, -1, 1) for index, name in enumerate(directions)}
         tried = best[0] | {name: sign * best[0][name] for name, sign in signs.items()}
-        mode, least = _descend(hoist(jax.value_and_grad(functools.partial(loss, tried)), free), free)
+        mode, least = _descend(hoist(jax.value_and_grad(functools.partial(loss, tried)), free), free, waits)
         return select(least < best[2], (tried, mode, least), best), None
 
     unclimbed = (position, free, jnp.array(jnp.inf, free.dtype))
@@ -69,16 +76,20 @@ def scattered_start(key: Array, program: Program) -> tuple[Position, Array]:
     return position | unravel_free(mode + offset), found
 
 
-def _descend(loss_and_gradient: Callable[[Array], tuple[Array, Array]], point: Array) -> tuple[Array, Array]:
-    """Return the best point seen and its loss. Rprop's steps grow geometrically, so units do not matter."""
-    optimiser = optax.rprop(0.05, max_step_size=1e6)
+def _descend(loss_and_gradient: Callable, point: Array, waits: np.ndarray) -> tuple[Array, Array]:
+    """Return the best point seen and its loss. Each coordinate first `waits` for some steps.
 
-    def step(state: tuple, _: None) -> tuple[tuple, None]:
+    Rprop's steps grow and shrink geometrically, so units do not matter.
+    """
+    optimiser = optax.rprop(0.05, min_step_size=1e-15, max_step_size=1e15)
+
+    def step(state: tuple, count: Array) -> tuple[tuple, None]:
         point, memory, best, least = state
         loss, gradient = loss_and_gradient(point)
         best, least = jnp.where(loss < least, point, best), jnp.fmin(loss, least)
-        update, memory = optimiser.update(jnp.nan_to_num(gradient), memory)
+        signs = jnp.where(count < waits, 0, jnp.sign(jnp.nan_to_num(gradient)))
+        update, memory = optimiser.update(signs, memory)
         return (jnp.where(jnp.isfinite(loss), point + update, (point + best) / 2), memory, best, least), None
 
     start = (point, optimiser.init(point), point, jnp.array(jnp.inf, point.dtype))
-    return fuse(lambda: lax.scan(step, start, length=_CLIMB_STEPS)[0][2:])
+    return fuse(lambda: lax.scan(step, start, np.arange(waits.max(initial=0) + _CLIMB_STEPS))[0][2:])

@@ -1,17 +1,23 @@
 """Learns the kernel's coordinates from recent draws and the program's curvature."""
 
 import functools
-import itertools
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 
+from constrained_gp.inference.curvature import Derivatives, derivatives
+from constrained_gp.inference.members import MemberShear
 from constrained_gp.inference.program import Position
-from constrained_gp.inference.target import Shear, Target, concatenate
+from constrained_gp.inference.target import Shear, Target
 from constrained_gp.models.quadratic import Quadratic
+from constrained_gp.numerics.arrays import Tensor
+
+Tree = TypeVar("Tree")
 
 HISTORY = 128
 # The percentages of warm-up after which the coordinates are learnt again.
@@ -37,39 +43,78 @@ def learn(target: Target, history: Position, iteration: Array) -> tuple[Shear, l
     """Return the shear, and each block's surrogate, from the later draws so far."""
     recent = (iteration - jnp.arange(HISTORY)) % HISTORY <= iteration * 0.6
     weights = recent / recent.sum(dtype=float)
-    anchor = jax.tree.map(lambda ring: jnp.tensordot(weights, ring, 1), history)
-    pairs = zip(target.blocks, target.own_sites(history), strict=True)
+
+    def mean(rings: Tree) -> Tree:
+        return jax.tree.map(lambda ring: jnp.tensordot(weights, ring, 1), rings)
+
+    # Scores are averaged at the same spreads, as the effects that data fix.
+    ratios = jax.vmap(lambda each: target.ratios(mean(history), target.own_sites(each)))(history)
+    history = history | {name: history[name] * ratio[:, None] for name, ratio in ratios.items()}
+    anchor, pairs = mean(history), zip(target.blocks, target.own_sites(history), strict=True)
     fields = [jax.vmap(functools.partial(target.field, anchor, block))(sites) for block, sites in pairs]
-    centres = [weights @ jax.vmap(block.coef)(own) for block, own in zip(target.blocks, fields, strict=True)]
-    ends = np.cumsum([0] + [len(centre) for centre in centres])
-    parts = [slice(*pair) for pair in itertools.pairwise(ends)]
-    size = ends[-1]
+    centres = [mean(jax.vmap(block.coef)(own)) for block, own in zip(target.blocks, fields, strict=True)]
+    shared, plates, loose = derivatives(target, anchor, centres)
 
-    def log_density(point: Array) -> Array:
-        pairs = zip(target.blocks, parts, strict=True)
-        coefs = {block.prefix: point[part] for block, part in pairs if part.start < part.stop}
-        return target.program.log_density_given(anchor | target.unravel_coupled(point[size:]), coefs)
+    def variance(part: Callable[[Position], Array], curvature: Array) -> Array:
+        # Few draws say little, so a guess fades out as they come in.
+        guess = 1 + jnp.where(jnp.abs(curvature) > 1e-30, 1 / jnp.abs(curvature), 0)
+        return mean((jax.vmap(part)(history) - part(anchor)) ** 2) + guess * jnp.exp(-recent.sum()) + 1e-30
 
-    point = concatenate([*centres, target.coupled(anchor)])
-    gradient, along = jax.linearize(jax.grad(log_density), point)
-    # One column at a time, so that memory does not grow with rows times knots.
-    curvature = -lax.map(along, jnp.eye(len(point)))
-    gradient, curvature = (jnp.where(jnp.isfinite(array), array, 0) for array in (gradient, curvature))
+    def roots(
+        part: Callable[[Position], Array], curvature: Array, floor: Tensor | float = 0.1
+    ) -> tuple[Array, Array]:
+        # The draws' own spread bounds directions in which the curvature vanishes.
+        floors = floor / variance(part, jnp.diagonal(curvature, 0, -2, -1))
+        return jnp.vectorize(_roots, signature="(n,n),(n)->(n,n),(n,n)")(curvature, floors)
 
-    def variance(part: Callable[[Position], Array]) -> Array:
-        # Few draws say little, so a guess of 1 fades out as they come in.
-        return weights @ (jax.vmap(part)(history) - part(anchor)) ** 2 + jnp.exp(-recent.sum()) + 1e-12
+    shears = {}
+    for key, members in target.plates.items():
+        if size := members.width:
+            (_, curvature, cross), floor = plates[key], np.where(members.is_score, 1e-4, 0.1)
+            inverse_root = roots(
+                members.matrix, curvature[:, -size:, -size:] - np.diag(1.0 * members.is_score), floor
+            )[1]
+            shears[key] = MemberShear(
+                inverse_root.mT @ inverse_root, curvature[:, -size:, :-size], cross[:, -size:]
+            )
+            plates[key], shared = _eliminate(
+                plates[key], shared, members.cholesky(shears[key], jnp.ones(size))
+            )
 
-    # The draws' own spread bounds directions in which the curvature vanishes.
-    root, inverse_root = _roots(curvature[size:, size:], 0.1 / variance(target.coupled))
-    slope = -root @ (root.T @ curvature[size:, :size])
-    shear = Shear(anchor, point[:size], slope, root, inverse_root, jnp.sqrt(variance(target.loose)))
+    first = len(shared.gradient) - len(target.coupled(anchor))
+    of_coupled, pull = shared.curvature[first:, first:], shared.gradient[first:]
+    root, inverse_root = roots(target.coupled, of_coupled)
+    slopes, surrogates, starts = [], [], dict.fromkeys([None, *plates], 0)
+    for block, own, centre in zip(target.blocks, fields, centres, strict=True):
+        part = slice(starts[block.plate], starts[block.plate] + centre.shape[-1])
+        (gradient, curvature, cross), starts[block.plate] = plates.get(block.plate or "", shared), part.stop
+        cross = cross[..., part, first:]
+        slope = -cross @ root @ root.T
+        curvature = curvature[..., part, part] + cross @ slope.mT + slope @ (cross.mT + of_coupled @ slope.mT)
+        likelihood = Quadratic(centre, gradient[..., part] + slope @ pull, _absolute(curvature))
+        surrogates.append(block.learn(own, weights, likelihood))
+        slopes.append(slope.reshape(centre.size, len(root)).T)
+    # The curvature has no sampling error, so it gives the scale wherever the draws roughly agree.
+    seen = variance(target.loose, loose)
+    scale = jnp.sqrt(jnp.clip(1 / jnp.abs(loose), seen / 2, seen * 2))
+    return Shear(anchor, centres, slopes, root, inverse_root, scale, shears), surrogates
 
-    sheared = jnp.concatenate([jnp.eye(size), slope])
-    gradient, curvature = gradient @ sheared, sheared.T @ curvature @ sheared
-    likelihoods = [Quadratic(point[part], gradient[part], _absolute(curvature[part, part])) for part in parts]
-    lessons = zip(target.blocks, fields, likelihoods, strict=True)
-    return shear, [block.learn(own, weights, likelihood) for block, own, likelihood in lessons]
+
+def _eliminate(own: Derivatives, shared: Derivatives, cholesky: Array) -> tuple[Derivatives, Derivatives]:
+    """Return the derivatives that hold when each member's last coordinates follow all the others."""
+    count = own.gradient.shape[1] - cholesky.shape[1]
+    parts = (own.gradient[:, count:, None], own.curvature[:, count:, :count], own.cross[:, count:])
+    solved = solve_triangular(cholesky, jnp.concatenate(parts, 2), lower=True)
+    pull, to_own, to_shared = jnp.split(solved, [1, 1 + count], 2)
+    gradient = own.gradient[:, :count] - (to_own.mT @ pull)[..., 0]
+    curvature, cross = (
+        own.curvature[:, :count, :count] - to_own.mT @ to_own,
+        own.cross[:, :count] - to_own.mT @ to_shared,
+    )
+    left = shared.curvature - jnp.einsum("mei,mej->ij", to_shared, to_shared)
+    return Derivatives(gradient, curvature, cross), Derivatives(
+        shared.gradient - (to_shared * pull).sum((0, 1)), left, left
+    )
 
 
 def _roots(curvature: Array, floor: Array) -> tuple[Array, Array]:
@@ -83,4 +128,4 @@ def _roots(curvature: Array, floor: Array) -> tuple[Array, Array]:
 def _absolute(matrix: Array) -> Array:
     """Negative curvature is turned over. Cut to zero, it would let the gradient pull a Gaussian far away."""
     values, vectors = jnp.linalg.eigh(matrix)
-    return (vectors * jnp.abs(values)) @ vectors.T
+    return (vectors * jnp.abs(values)[..., None, :]) @ vectors.mT

@@ -37,13 +37,13 @@ class WhitenedTarget(NamedTuple):
         triples = zip(self.target.blocks, self.approximations, own, strict=True)
         parts = [block.unwhiten(*pair) for block, *pair in triples]
         moved = [sites | new for sites, (new, _) in zip(self.curves, parts, strict=True)]
-        return self.target.join(self.shear, moved, others), sum((part[1] for part in parts), jnp.zeros(()))
+        position, log_jacobian = self.target.join(self.shear, moved, others)
+        return position, sum((part[1] for part in parts), log_jacobian + self.log_jacobian)
 
     def log_ratio(self, point: Array) -> Array:
         """The log of the density's ratio to a standard normal's."""
         position, log_jacobian = self.locate(point)
-        log_density = self.target.program.log_density(position) + log_jacobian + self.log_jacobian
-        return log_density + point @ point / 2
+        return self.target.program.log_density(position) + log_jacobian + point @ point / 2
 
     def shifted(
         self, key: Array, tunings: list[Tuning], others: Array, turns: dict[int, Array]
@@ -64,4 +64,8 @@ class WhitenedTarget(NamedTuple):
 
     def or_else(self, keep: Array, other: "WhitenedTarget") -> "WhitenedTarget":
         curves, kept = select(keep, (self.curves, self.approximations), (other.curves, other.approximations))
-        return self._replace(curves=curves, approximations=kept)
+        return self._replace(
+            curves=curves,
+            approximations=kept,
+            log_jacobian=jnp.where(keep, self.log_jacobian, other.log_jacobian),
+        )

@@ -5,7 +5,7 @@ import importlib
 import numpyro.distributions
 
 from constrained_gp.models import families, priors, shapes
-from constrained_gp.models.curves import curve, knots_for, varying_noise
+from constrained_gp.models.curves import curve, function, knots_for, varying_noise
 from constrained_gp.models.programs import global_local, global_shrinkage, threshold, truncated_normal
 from constrained_gp.models.responses import observe
 
@@ -13,5 +13,5 @@ from constrained_gp.models.responses import observe
 # twice and loses this attribute, without which `numpyro.factor` fails.
 numpyro.distributions.distribution = importlib.import_module("numpyro.distributions.distribution")
 
-__all__ = ["curve", "families", "knots_for", "observe", "priors", "shapes", "varying_noise"]
+__all__ = ["curve", "families", "function", "knots_for", "observe", "priors", "shapes", "varying_noise"]
 __all__ += ["global_local", "global_shrinkage", "threshold", "truncated_normal"]

@@ -27,10 +27,13 @@ Bounds: TypeAlias = tuple[float | None, float | None]
 class Limits(NamedTuple):
     """None marks what is absent."""
 
-    low: float | None = None
-    high: float | None = None
+    low: Array | float | None = None
+    high: Array | float | None = None
     pin: Tensor | None = None  # weights on the control points that give the curve at the known point
     pinned: float = 0.0  # its value there
+
+    def in_units_of(self, scale: Array | float) -> "Limits":
+        return Limits(*(None if bound is None else bound / scale for bound in (self.low, self.high)))
 
     def above(self, values: Array) -> Array:
         """``max(values, low)``, with its corner rounded."""

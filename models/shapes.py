@@ -7,7 +7,7 @@ A `gain` makes coefficients of about 1 move the curve by about 1.
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +18,7 @@ from constrained_gp.data import checks
 from constrained_gp.models.choice import Choice
 from constrained_gp.models.limits import Limits
 from constrained_gp.models.sites import DIRECTION, Request, Sites
-from constrained_gp.numerics.arrays import Draws, Either, Tensor, namespace
+from constrained_gp.numerics.arrays import Tensor, Values, namespace
 from constrained_gp.numerics.spline import knot_areas, knot_areas_at
 
 
@@ -30,10 +30,11 @@ class Shape(Choice):
         curvature: 1 if it is convex, and -1 if concave.
         turn: 1 if it has one peak, and -1 if one valley.
         signed: Whether the prior's coefficients take either sign.
+        is_proportional: Whether the coefficients have the curve's units, as slopes do.
     """
 
     direction = curvature = turn = 0
-    signed = False
+    signed, is_proportional = False, True
 
     @property
     def name(self) -> str:
@@ -51,9 +52,9 @@ class Shape(Choice):
     def steps(self, sites: Sites, coef: Array, knots: Tensor) -> Array:
         """Declare the shape's own sites, and return the step between control points at each knot."""
 
-    def extrapolate(self, slope: np.ndarray, coef: np.ndarray, u: np.ndarray, sites: Draws) -> np.ndarray:
+    def extrapolate(self, slope: Tensor, coef: Tensor, u: np.ndarray, sites: Values) -> Tensor:
         """Return draws of the slope at ``u[1:]``, past the end ``u[0]``. By default its `slope` holds."""
-        return slope * np.ones_like(coef)
+        return slope * np.ones(coef.shape)
 
     def bounded(self, points: Array, limits: Limits) -> Array:
         """Bring control points within the bounds, in a way that keeps the promises above."""
@@ -82,8 +83,8 @@ class Monotone(Shape):
     def steps(self, sites: Sites, coef: Array, knots: Tensor) -> Array:
         return coef * ((self.direction or 1) * knot_areas(len(coef)))
 
-    def extrapolate(self, slope: np.ndarray, coef: np.ndarray, u: np.ndarray, sites: Draws) -> np.ndarray:
-        return self.direction * coef if self.direction else np.copysign(coef, sites[DIRECTION][..., None])
+    def extrapolate(self, slope: Tensor, coef: Tensor, u: np.ndarray, sites: Values) -> Tensor:
+        return coef * (self.direction or namespace(coef).where(sites[DIRECTION] < 0, -1, 1)[..., None])
 
 
 class Unconstrained(Shape):
@@ -94,7 +95,7 @@ class Unconstrained(Shape):
     def steps(self, sites: Sites, coef: Array, knots: Tensor) -> Array:
         return coef * (self.gain * knot_areas(len(coef)))
 
-    def extrapolate(self, slope: np.ndarray, coef: np.ndarray, u: np.ndarray, sites: Draws) -> np.ndarray:
+    def extrapolate(self, slope: Tensor, coef: Tensor, u: np.ndarray, sites: Values) -> Tensor:
         return self.gain * coef
 
 
@@ -108,12 +109,12 @@ class Curved(Shape):
         u, x, areas = _middles(np.linspace(0, 1, len(coef))), _middles(knots), knot_areas_at(knots)
         # A bend between crowded knots has a short lever, so it is made as much sharper.
         slopes = _integral(coef, self.gain * self.curvature * u * (1 - u) / (x * (1 - x)))
-        chord = sites.sample("slope", dist.StudentT(4.0, 0.0, 4.0))
+        chord = sites.sample("slope", dist.StudentT(4.0, 0.0, 4.0 * sites.scale)) / sites.scale
         return (slopes + (chord - slopes @ areas)) * areas
 
-    def extrapolate(self, slope: np.ndarray, coef: np.ndarray, u: np.ndarray, sites: Draws) -> np.ndarray:
-        slopes = slope + np.cumsum(self.gain * self.curvature * coef * np.diff(u), -1)
-        return np.where(self.direction * slopes < 0, 0, slopes)
+    def extrapolate(self, slope: Tensor, coef: Tensor, u: np.ndarray, sites: Values) -> Tensor:
+        slopes = slope + (self.gain * self.curvature * coef * np.diff(u)).cumsum(-1)
+        return namespace(coef).where(self.direction * slopes < 0, 0, slopes)
 
 
 class MonotoneCurved(Curved):
@@ -151,7 +152,7 @@ class Turning(Shape):
     def steps(self, sites: Sites, coef: Array, knots: Tensor) -> Array:
         return coef * (self.gain * self.turn * knot_areas(len(coef)))
 
-    def extrapolate(self, slope: np.ndarray, coef: np.ndarray, u: np.ndarray, sites: Draws) -> np.ndarray:
+    def extrapolate(self, slope: Tensor, coef: Tensor, u: np.ndarray, sites: Values) -> Tensor:
         signs = _signs(u[1:], sites["mode"][..., None], sites["width"][..., None])
         return self.gain * self.turn * coef * signs
 
@@ -165,18 +166,19 @@ class Sigmoid(Turning):
 
     turn: int = 0
     direction: int = 0
-    gain, is_monotone = 8.0, True
+    gain, is_monotone, is_proportional = 8.0, True, False
 
     def steps(self, sites: Sites, coef: Array, knots: Tensor) -> Array:
         log_slopes = _integral(coef, self.gain)
         shares = jnp.exp(log_slopes - lax.stop_gradient(log_slopes.max())) * knot_areas_at(knots)
-        law = dist.HalfCauchy(2.0) if self.direction else dist.Cauchy(0.0, 2.0)
-        rise = sites.sample("rise", law)
+        law = dist.HalfCauchy(2.0 * sites.scale) if self.direction else dist.Cauchy(0.0, 2.0 * sites.scale)
+        rise = sites.sample("rise", law) / sites.scale
         return shares * ((self.direction or 1) * rise / shares.sum())
 
-    def extrapolate(self, slope: np.ndarray, coef: np.ndarray, u: np.ndarray, sites: Draws) -> np.ndarray:
+    def extrapolate(self, slope: Tensor, coef: Tensor, u: np.ndarray, sites: Values) -> Tensor:
         signs = _signs(u[1:], sites["mode"][..., None], sites["width"][..., None])
-        return slope * np.exp(np.minimum(np.cumsum(self.gain * coef * signs * np.diff(u), -1), 2))
+        xp = namespace(coef)
+        return slope * xp.exp(xp.minimum(xp.cumsum(self.gain * coef * signs * np.diff(u), -1), 2))
 
     def bounded(self, points: Array, limits: Limits) -> Array:
         """Only the ends are moved, and the rest is scaled between them."""
@@ -194,7 +196,7 @@ def _integral(coef: Array, weights: Tensor | float) -> Array:
     return lax.cumsum(jnp.pad(_middles(coef) * (weights / (len(coef) - 1)), (1, 0)))
 
 
-def _signs(u: np.ndarray, mode: Either, width: Either) -> Either:
+def _signs(u: np.ndarray, mode: Tensor, width: Tensor) -> Any:
     """Positive before the mode and negative after it, with a size near 1 half a domain away."""
     xp = namespace(mode)
     return xp.tanh((mode - u) / width) / xp.tanh(0.5 / width)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import numpy as np
 import numpyro
 from jax import Array
 from jax.typing import ArrayLike
-from numpyro.distributions import Distribution
+from numpyro.distributions import Distribution, Normal
 
 from constrained_gp._xla import is_traced
 
@@ -19,6 +20,10 @@ Hyperparameter: TypeAlias = float | Array | Distribution
 TAG = "constrained_gp"
 # The role of a site of which only the sign matters.
 DIRECTION = "direction"
+# The role of a site that is sampled in place of tau.
+AMPLITUDE = "amplitude"
+# The roles of the normals that steer a curve past its domain, and of those that set pooled curves apart.
+BEYOND, SCORES = "beyond", "scores"
 
 
 class Request(NamedTuple):
@@ -28,6 +33,7 @@ class Request(NamedTuple):
     signed: bool = False  # whether they take either sign
     extra: bool = False  # whether one more comes first, which belongs to no knot
     factors: Array | None = None  # what each is then multiplied by
+    scale: Array | float = 1.0  # their typical size, for a prior that `takes_scale`
 
     @property
     def size(self) -> int:
@@ -56,14 +62,24 @@ class Tag:
     fields: list[Field]  # holds the curve's field once it is sampled
     start: ArrayLike | None = None
     held: bool = True
+    factor: Array | None = None  # the curve's `tau` is this site times that
+    member: Callable[[str, Array], object] | None = (
+        None  # in a plate, one member's program, by prefix and index
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class Sites:
-    """Declares the sites of the curve whose site names begin with `prefix`."""
+    """Declares the sites of the curve whose site names begin with `prefix`.
+
+    Attributes:
+        scale: The size of a typical change of the curve, in its own units.
+    """
 
     prefix: str
     fields: list[Field] = dataclasses.field(default_factory=list)
+    values: dict[str, Array] = dataclasses.field(default_factory=dict)  # by role
+    scale: Array | float = 1.0
 
     def sample(
         self, role: str, law: Distribution, start: ArrayLike | None = None, held: bool = True
@@ -73,18 +89,21 @@ class Sites:
         The search for a mode begins at `start`. It leaves a scalar near there, unless `held` is false.
         """
         # Sites that follow the field cannot affect it, so they are to the kernel like any others.
-        infer = {} if self.fields else {TAG: Tag(role, self.fields, start, held)}
-        value = numpyro.sample(self.prefix + role, law, infer=infer)
-        if jnp.ndim(value) > len(law.shape()):
-            raise ValueError(
-                f"Site {self.prefix + role!r} has shape {jnp.shape(value)}, not {law.shape()}. "
-                "Call `curve` outside any plate."
-            )
-        return value
+        return self.draw(role, law, None if self.fields else Tag(role, self.fields, start, held))
+
+    def draw(self, role: str, law: Distribution, tag: Tag | None = None) -> Array:
+        """Sample a site with the given tag, or with none."""
+        self.values[role] = numpyro.sample(self.prefix + role, law, infer={TAG: tag} if tag else {})
+        return self.values[role]
+
+    def normals(self, role: str, count: int) -> Array:
+        """Sample standard normals that belong to no field."""
+        return self.draw(role, Normal().expand([count]).to_event(1), Tag(role, [], np.zeros(count)))
 
     def record(self, role: str, value: Array) -> Array:
         """Emit a deterministic site."""
-        return numpyro.deterministic(self.prefix + role, value)
+        self.values[role] = numpyro.deterministic(self.prefix + role, value)
+        return self.values[role]
 
     def hyperparameter(self, role: str, setting: Hyperparameter, positive: bool = True) -> Array:
         """Return a fixed setting, or sample a learnt one."""
@@ -101,7 +120,10 @@ def check_setting(role: str, setting: Hyperparameter, positive: bool = True) -> 
         low = getattr(setting.support, "lower_bound", -np.inf)
         if positive and not is_traced(low) and np.asarray(low) < 0:
             raise ValueError(f"The prior of {role} allows negative values. Give it a positive support.")
-    elif not is_traced(setting):
+    elif is_traced(setting):
+        if np.ndim(setting):
+            raise ValueError(f"{role} must be a scalar, but has shape {np.shape(setting)}.")
+    else:
         value = np.asarray(setting)
         if value.ndim or value.dtype.kind not in "iuf" or not np.isfinite(value):
             raise ValueError(f"{role} must be a finite number or a NumPyro distribution, got {setting!r}.")

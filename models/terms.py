@@ -103,10 +103,23 @@ class CurveTerm(Term[Geometry]):
 
     def control_points(self, sites: Sites, geometry: Geometry, height: Hyperparameter) -> Array:
         """Declare the curve's sites. Before any bounds, `height` is its centred mean, or else its start."""
-        knots, limits, offset, centre = geometry
-        request = self.shape.request(sites, len(knots))
-        coef = self.prior.coef(sites, risks.steep_start(sites, request) if self.link == "learnt" else request)
-        points = lax.cumsum(jnp.pad(self.shape.steps(sites, coef, knots), (1, 0)))
+        coef = self.coef(sites, len(geometry.knots))
+        return self.place(sites, geometry, self.shape.steps(sites, coef, geometry.knots), height)
+
+    def coef(self, sites: Sites, num_knots: int) -> Array:
+        """Declare the prior's sites, and return coefficients of about 1, whatever the curve's scale."""
+        request = self.shape.request(sites, num_knots)._replace(scale=self.coef_scale(sites))
+        request = risks.steep_start(sites, request) if self.link == "learnt" else request
+        return self.prior.coef(sites, request) / self.coef_scale(sites)
+
+    def coef_scale(self, sites: Sites) -> Array | float:
+        """The typical size of the site `coef`. If that is the curve's scale, data do not depend on the scale."""
+        return sites.scale if self.prior.takes_scale and self.shape.is_proportional else 1.0
+
+    def place(self, sites: Sites, geometry: Geometry, steps: Array, height: Hyperparameter) -> Array:
+        """Return the control points that have these steps, in units of the scale, but for any limits."""
+        _, limits, offset, centre = geometry
+        points = lax.cumsum(jnp.pad(sites.scale * steps, (1, 0)))
         is_intercept = all(part is None for part in (centre, limits.low, limits.high, limits.pin))
         if limits.pin is not None:
             points = limits.through_pin(points)
@@ -114,7 +127,9 @@ class CurveTerm(Term[Geometry]):
             start = sites.hyperparameter("intercept" if is_intercept else "level", height, positive=False)
             points = points + (start if centre is None else start - centre @ points)
             if limits.low is not None or limits.high is not None:
-                points = self.shape.bounded(points, limits)
+                points = sites.scale * self.shape.bounded(
+                    points / sites.scale, limits.in_units_of(sites.scale)
+                )
         if self.link == "hazard":
             points = risks.hazard_link(sites, points, offset)
             points = points if limits.pin is None else limits.through_pin(points)

@@ -11,8 +11,9 @@ from typing import ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.core import find_top_trace
 
-from constrained_gp._xla import options
+from constrained_gp._xla import hardware, options
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -55,6 +56,13 @@ def cached(key: object, devices: Sequence[jax.Device], build: Callable[[], list]
     return caching.cached(key, devices, build) if ON else build()
 
 
+def jit_across_data(function: Callable[..., Result], executables: dict) -> Callable[..., Result]:
+    """Like `jax.jit`. Functions that differ only in the arrays that they close over share `executables`."""
+    if not ON:
+        return jax.jit(function)
+    return staging.jit_across_data(function, executables, lambda: compiler_options(hardware.default_device()))
+
+
 def compiler_options(device: jax.Device) -> dict | None:
     return options.CPU_OPTIONS if ON and options.IS_TESTED_JAX and device.platform == "cpu" else None
 
@@ -67,6 +75,12 @@ def has_started() -> bool:
 def is_traced(value: object) -> bool:
     """Whether `value` is unknown until the compiled program runs."""
     return isinstance(value, jax.core.Tracer)
+
+
+def is_left_out_of_vmap(key: Array | None) -> bool:
+    """Whether the innermost transformation is a `vmap`, and all its rows would share this random key."""
+    is_mapping = type(find_top_trace(())).__name__ == "BatchTrace"
+    return key is not None and is_mapping and getattr(key, "batch_dim", None) is None
 
 
 def in_double_precision(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -1,5 +1,7 @@
-"""Two rewrites of traced functions that make tight loops fast. Neither changes a result."""
+"""Rewrites of traced functions that make tight loops fast, or save a compilation. None changes a result."""
 
+import functools
+import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -7,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.core import Tracer
+from jax.core import Tracer, eval_jaxpr
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
@@ -103,6 +105,28 @@ def fuse(loop: Callable[[], Result]) -> Result:
 
     run = by_platform if IS_TESTED_JAX and all(map(_is_fusible, _nested(jaxpr))) else plain
     return jax.tree.unflatten(jax.tree.structure(shapes), run(*traced.consts))
+
+
+def jit_across_data(
+    function: Callable[..., Result], executables: dict, options: Callable[[], dict | None]
+) -> Callable[..., Result]:
+    """Compile `function` with its constants as arguments, unless `executables` has the same code."""
+    ready: dict[object, tuple] = {}
+
+    def run(*args: object) -> Result:
+        leaves, tree = jax.tree.flatten(args)
+        if type(core.find_top_trace(())).__name__ != "EvalTrace":
+            return jax.jit(lambda *own: function(*own), inline=True)(*args)
+        if (signature := (tree, *map(jax.typeof, leaves))) not in ready:
+            traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+            lowered = jax.jit(functools.partial(eval_jaxpr, traced.jaxpr)).lower(traced.consts, *leaves)
+            if (code := hashlib.sha256(lowered.as_text().encode()).digest()) not in executables:
+                executables[code] = lowered.compile(options())
+            ready[signature] = executables[code], traced.consts, jax.tree.structure(shapes)
+        executable, constants, structure = ready[signature]
+        return jax.tree.unflatten(structure, executable(constants, *leaves))
+
+    return run
 
 
 def _is_fusible(equation: core.JaxprEqn) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import ModuleType
-from typing import TypeAlias, TypeVar
+from typing import Protocol, TypeAlias, TypeVar
 
 import jax
 import numpy as np
@@ -15,6 +15,14 @@ Draws: TypeAlias = dict[str, np.ndarray]
 
 # Up to this many entries, a product has a faster gradient than indexing.
 DENSE_LIMIT = 2**15
+
+
+class Randomness(Protocol):
+    """The part of NumPy's generator that a program can stand in for."""
+
+    def standard_normal(self, size: tuple[int, ...], /) -> Tensor: ...
+
+    def standard_cauchy(self, size: tuple[int, ...], /) -> Tensor: ...
 
 
 def namespace(array: Tensor) -> ModuleType:

@@ -6,6 +6,7 @@ where a dense factorisation fails. A GPU launches a kernel for each step of a lo
 is used as a matrix.
 """
 
+import functools
 import math
 from typing import NamedTuple, TypeAlias
 
@@ -14,10 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
-from numpy.random import Generator
 
 from constrained_gp._xla.hardware import on_cpu
-from constrained_gp.numerics.arrays import Tensor, namespace
+from constrained_gp.numerics.arrays import Randomness, Tensor, namespace
 
 Pair: TypeAlias = tuple[Array, Array]
 
@@ -72,6 +72,7 @@ class Prefixed(NamedTuple):
         return jnp.concatenate([self.scale * columns[:1], self.rest.apply_transpose(columns[1:])])
 
 
+@functools.partial(jax.jit, static_argnums=0, inline=True)
 def recursion(num_knots: int, length_scale: ArrayLike) -> Recursion:
     """Return the recursion for `num_knots` knots on [0, 1]."""
     step = math.sqrt(3) / (num_knots - 1) / jnp.asarray(length_scale, dtype=float)
@@ -95,21 +96,21 @@ def recursion(num_knots: int, length_scale: ArrayLike) -> Recursion:
 
 
 def extrapolate(
-    value: np.ndarray, slope: np.ndarray, steps: np.ndarray, length_scale: np.ndarray, rng: Generator
-) -> np.ndarray:
+    value: Tensor, slope: Tensor, steps: np.ndarray, length_scale: Tensor, rng: Randomness
+) -> Tensor:
     """Draw the field after each of some uneven steps, along a new last axis, from its value and slope."""
-    rate, values = math.sqrt(3) / length_scale, []
-    slope = slope / rate
-    for step in steps:
-        to_value, to_slope, value_noise, shared_noise, slope_noise = _transition(step * rate)
-        first, second = rng.standard_normal((2, *value.shape))
-        shared = shared_noise / np.sqrt(value_noise)
+    xp, rate, values = namespace(value), math.sqrt(3) / length_scale, []
+    to_value, to_slope, value_noise, shared_noise, slope_noise = _transition(xp.tensordot(steps, rate, 0))
+    first, second = xp.moveaxis(rng.standard_normal((len(steps), 2, *value.shape)), 1, 0)
+    slope, shared = slope / rate, shared_noise / xp.sqrt(value_noise)
+    new = xp.sqrt(value_noise) * first, shared * first + xp.sqrt(slope_noise - shared**2) * second
+    for cross, kept, new_value, new_slope in zip(to_value, to_slope, *new, strict=True):
         value, slope = (
-            (to_slope + 2 * to_value) * value + to_value * slope + np.sqrt(value_noise) * first,
-            to_slope * slope - to_value * value + shared * first + np.sqrt(slope_noise - shared**2) * second,
+            (kept + 2 * cross) * value + cross * slope + new_value,
+            kept * slope - cross * value + new_slope,
         )
         values.append(value)
-    return np.stack(values, -1)
+    return xp.stack(values, -1)
 
 
 def _transition(step: Tensor) -> tuple:

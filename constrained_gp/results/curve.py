@@ -209,6 +209,11 @@ class Curve:
         table = bands.band(draws_at, points, math.prod(self._posterior.shape), prob, simultaneous)
         return pd.DataFrame({name: np.interp(x, points, table[name]) for name in table}) if len(x) else table
 
+    def _at_five_points(self) -> dict[str, np.ndarray]:
+        points = self._paths.landmarks(5)
+        names = zip(self._axis.labels(points), np.moveaxis(self._at(points), -1, 0), strict=True)
+        return {f"curve({label})": draws for label, draws in names}
+
     def _ends(self) -> np.ndarray:
         return np.moveaxis(self._at(self._paths.knots[[0, -1]]), -1, 0)
 

@@ -73,9 +73,7 @@ class CurveFit(Curve, Result):
         `intercept` is the curve at the left end, `change` how far it moves over the domain, and
         `sigma` or `dispersion` the root mean square of the noise's size there. Intervals hold `prob`.
         """
-        points = self._paths.landmarks(5)
-        names = zip(self._axis.labels(points), np.moveaxis(self._at(points), -1, 0), strict=True)
-        return bands.describe({f"curve({label})": draws for label, draws in names} | self._scalars(), prob)
+        return bands.describe(self._at_five_points() | self._scalars(), prob)
 
     def check_shape(self) -> ShapeCheck:
         """Test whether the data contradict the shape and the bounds, and say where."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from constrained_gp.models.extrapolation import extend
 from constrained_gp.models.priors import Prior
 from constrained_gp.models.shapes import Shape
 from constrained_gp.numerics import spline
@@ -45,9 +46,7 @@ class Paths:
 
     def _extend(self, side: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the knots and control points past one end, as a spline in the distance from it."""
-        outwards, num_cells, end = 2 * side - 1, len(self.knots) - 1, self.knots[[-side]]
-        steps = _GROWTH ** np.arange(_NUM_CELLS) / max(num_cells, 50)
-        reach = np.append(0, np.cumsum(steps))
+        steps = _GROWTH ** np.arange(_NUM_CELLS) / max(len(self.knots) - 1, 50)
         rng = np.random.default_rng(side)
         coef = self.prior.extrapolate(self.sites["edges"][..., side, :], steps, rng, self.shape.signed)
         # The link is exponential, so a few draws would otherwise swamp the mean.
@@ -56,18 +55,5 @@ class Paths:
         coef = np.clip(coef, -cap, cap)
         if "gains" in self.sites:
             coef = coef * self.sites["gains"][..., [side]]
-
-        # The knots go on at the spacing that they end with.
-        unit = np.diff(self.knots)[-side] * num_cells
-        start, slope = self.at(end), unit * self.at(end, 1)
-        slopes = self.shape.extrapolate(slope, coef, side + outwards * reach, self.sites)
-        rises = outwards * np.concatenate([slope, slopes], -1) * spline.knot_areas_at(reach)
-        points = np.concatenate([start, start + np.cumsum(rises, -1)], -1)
-        # A bound holds out here too, unless that would break the shape.
-        low = -np.inf if self.shape.curvature < 0 else self.bounds[0]
-        high = np.inf if self.shape.curvature > 0 else self.bounds[1]
-        points = np.clip(points, low, high)
-        # A draw that is heading for a bound must not go on straight through it.
-        heading = np.where(points[..., -1] > points[..., -2], high, low)
-        points[..., -1] = np.where(np.isfinite(heading), points[..., -2], points[..., -1])
-        return unit * reach, points
+        knots, points = extend(self.shape, self.knots, self.bounds, self.sites, side, steps, coef)
+        return knots, np.asarray(points)

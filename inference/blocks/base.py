@@ -4,10 +4,17 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar, cast
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from constrained_gp._xla import fuse, hoist
 from constrained_gp.inference.moves import metropolis
-from constrained_gp.inference.moves.randomness import acceptance, normals_and_uniforms, select, split
+from constrained_gp.inference.moves.randomness import (
+    acceptance,
+    draw_uniforms,
+    normals_and_uniforms,
+    select,
+    split,
+)
 from constrained_gp.inference.program import Position, TaggedCurve
 from constrained_gp.models.quadratic import Quadratic
 from constrained_gp.models.sites import DIRECTION, Field
@@ -23,6 +30,8 @@ class Conditional(NamedTuple, Generic[F]):
 
     log_density: Callable[[Position], Array]
     field: Callable[[Position], F]
+    # In a plate: one member's prior, which does not depend on the sites of any.
+    member: Callable[[Array], "Conditional"] | None = None
 
 
 class Tuning(NamedTuple, Generic[S]):
@@ -46,7 +55,7 @@ class Block(Generic[F, S, A]):
     sweeps = 1  # of the hyperparameters' walk
 
     def __init__(self, curve: TaggedCurve, own: tuple[str, ...], hyperparameters: tuple[str, ...]) -> None:
-        self.prefix = curve.prefix
+        self.prefix, self.plate = curve.prefix, curve.plate
         self.hyperparameters = tuple(role for role in hyperparameters if role in curve.roles)
         self.roles = own + self.hyperparameters + ((DIRECTION,) if DIRECTION in curve.roles else ())
 
@@ -54,9 +63,16 @@ class Block(Generic[F, S, A]):
         """The coefficients that the block's sites determine."""
         return field.coef()
 
+    def first_spread(self) -> Array:
+        return 0.4 * jnp.eye(len(self.hyperparameters))
+
     def learn(self, fields: F, weights: Array, likelihood: Quadratic) -> S:
         """Return the surrogate, from weighted draws of the field and the likelihood of its `coef`."""
         return cast(S, likelihood)
+
+    def likelihood(self, surrogate: S, coef: Array) -> Array:
+        """The surrogate's log likelihood."""
+        return jnp.asarray(cast(Quadratic, surrogate).at(coef))
 
     def approximate(self, field: F, surrogate: S) -> A:
         """Return what `whiten` and `unwhiten` need. Of the field, it may use only the hyperparameters."""
@@ -99,11 +115,33 @@ class Block(Generic[F, S, A]):
 
         Returns the new sites, the tuning adapted at `rate`, and the approximation for the joint moves.
         """
-        (extra_key, walk_key), surrogate = split(key), tuning.surrogate
+        flip_key, extra_key, walk_key = split(key, 3)
+        sites = _flip(flip_key, target, sites) if DIRECTION in self.roles else sites
+        return self.walk(
+            walk_key, target, self.extra_moves(extra_key, target, sites, tuning.surrogate), tuning, rate
+        )
+
+    def reversible_update(
+        self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
+    ) -> tuple[Position, Tuning]:
+        """Take the moves of `update` in their order or its opposite, so that together they are reversible."""
+        order_key, *keys = split(key, 4)
+        moves = [
+            lambda own, tuning: (self.extra_moves(keys[0], target, own, tuning.surrogate), tuning),
+            lambda own, tuning: self.walk(keys[1], target, own, tuning, rate)[:2],
+        ]
         if DIRECTION in self.roles:
-            extra_key, flip_key = split(extra_key)
-            sites = _flip(flip_key, target, sites)
-        sites = self.extra_moves(extra_key, target, sites, surrogate)
+            moves.append(lambda own, tuning: (_flip(keys[2], target, own), tuning))
+        order = jnp.arange(len(moves))
+        order = jnp.where(draw_uniforms(order_key, ()) < 0.5, order, order[::-1])
+        return lax.scan(lambda state, turn: (lax.switch(turn, moves, *state), None), (sites, tuning), order)[
+            0
+        ]
+
+    def walk(
+        self, key: Array, target: Conditional, sites: Position, tuning: Tuning, rate: Array
+    ) -> tuple[Position, Tuning, A]:
+        surrogate = tuning.surrogate
         field = target.field(sites)
         approximation = self.approximate(field, surrogate)
         if not self.hyperparameters:
@@ -119,7 +157,7 @@ class Block(Generic[F, S, A]):
 
         state, rate = (sites, approximation, log_jacobian), rate * jnp.isfinite(log_jacobian)
         (sites, approximation, _), spread = metropolis.random_walk(
-            walk_key, propose, lambda own: target.log_density(own[0]), state, tuning.spread, self.sweeps, rate
+            key, propose, lambda own: target.log_density(own[0]), state, tuning.spread, self.sweeps, rate
         )
         return sites, tuning._replace(spread=spread), self.prepare(approximation)
 
@@ -131,9 +169,20 @@ class DirectionBlock(Block):
         return jnp.zeros(0)
 
 
+class SpreadBlock(Block):
+    """Walks the spreads of pooled curves. The shear takes their scores along."""
+
+    sweeps = 6
+
+    def __init__(self, curve: TaggedCurve) -> None:
+        super().__init__(curve, (), curve.roles)
+
+
 def _flip(key: Array, target: Conditional, sites: Position) -> Position:
     """Propose a direction from its prior. Continuous moves hold it, since the density jumps at its zero."""
     ((normal,),), ((uniform,),) = normals_and_uniforms(key, 1, 1, 1)
     proposed = sites | {DIRECTION: normal}
-    new, old = (target.log_density(each) + each[DIRECTION] ** 2 / 2 for each in (proposed, sites))
+    log_ratio = hoist(lambda value: target.log_density(sites | {DIRECTION: value}) + value**2 / 2, normal)
+    # A loop, so that the density is compiled once.
+    new, old = fuse(lambda: lax.map(log_ratio, jnp.stack([normal, sites[DIRECTION]])))
     return select(uniform < acceptance(new - old), proposed, sites)

@@ -35,7 +35,7 @@ class LocalBlock(Block[OrthantField, Quadratic, LocalScales]):
 
     def __init__(self, curve: TaggedCurve) -> None:
         super().__init__(curve, ("theta", "lam", "tau"), ("nu", "length_scale"))
-        self._areas = knot_areas(cast(OrthantField, curve.field).theta.shape[0])
+        self._areas = knot_areas(cast(OrthantField, curve.field).theta.shape[-1])
 
     def approximate(self, field: OrthantField, surrogate: Quadratic) -> LocalScales:
         step_precision = jnp.max(jnp.diag(surrogate.curvature) / self._areas**2)

@@ -27,7 +27,7 @@ class RelaxedBlock(Block):
         super().__init__(curve, self.direct, ("tau", "nu", "length_scale"))
         self._relaxation = relaxation
         field = cast(OrthantField, curve.field)
-        self._circle = embedding.embedding_size(field.theta.shape[0], *field.ranges)
+        self._circle = embedding.embedding_size(field.theta.shape[-1], *field.ranges)
 
     def extra_moves(self, key: Array, target: Conditional, sites: Position, surrogate: Quadratic) -> Position:
         keys = jax.random.split(key, 5)
@@ -57,5 +57,9 @@ class RelaxedBlock(Block):
 
         point, uniforms = sites[role], jax.random.uniform(key, (_TRIES + 1,))
         hoisted = hoist(log_ratio, point)
-        moved = fuse(lambda: slice_ellipse(uniforms, hoisted, point, hoisted(point), direction, True)[0])
+        moved = fuse(
+            lambda: slice_ellipse(
+                uniforms, hoisted, point, jnp.full((), jnp.nan, point.dtype), direction, True
+            )[0]
+        )
         return sites | {role: moved}

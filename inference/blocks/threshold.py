@@ -15,12 +15,12 @@ from constrained_gp.inference.moves.ellipse import window_ellipses
 from constrained_gp.inference.program import Position, TaggedCurve
 from constrained_gp.models.priors.threshold import ThresholdField
 from constrained_gp.models.quadratic import Quadratic
-from constrained_gp.models.sites import DIRECTION
+from constrained_gp.models.sites import AMPLITUDE, DIRECTION
 from constrained_gp.numerics.arrays import Tensor
 
 _RTO_DIRECTIONS = 12
 _PRIOR_ELLIPSES = 2
-_OWN_HYPERPARAMETERS = ("tau", "sharpness", "length_scale")
+_OWN_HYPERPARAMETERS = (AMPLITUDE, "sharpness", "length_scale")
 # Roughly that of the unconstrained sharpness and length scale.
 _HYPERPRIOR_SPREAD = 1.5
 
@@ -46,7 +46,10 @@ class Linearised(NamedTuple):
 
 
 class ThresholdBlock(Block[ThresholdField, Linearised, Approximation]):
-    """The approximation is the field's prior times the surrogate, linearised through the link."""
+    """The approximation is the field's prior times the surrogate, linearised through the link.
+
+    A position holds the log of tau for the site `amplitude`.
+    """
 
     duration, max_steps = 3.0, 40
 
@@ -54,6 +57,7 @@ class ThresholdBlock(Block[ThresholdField, Linearised, Approximation]):
         # The shape's sites and the link's set the field's factors, so they walk with the prior's own.
         others = (role for role in curve.scalars if role not in (*_OWN_HYPERPARAMETERS, DIRECTION))
         super().__init__(curve, ("normals",), (*_OWN_HYPERPARAMETERS, *others))
+        self.direct = (AMPLITUDE,) if AMPLITUDE in curve.roles else ()
         # A turning point can move far only with the field in tow, which is what the walk does.
         self.sweeps = 6 if "mode" in curve.roles else 4
 
@@ -77,6 +81,10 @@ class ThresholdBlock(Block[ThresholdField, Linearised, Approximation]):
         seen = rough.apply_transpose(slopes[:, None] * root)
         root = root @ jnp.linalg.eigh(-seen.T @ seen)[1]
         return Linearised(likelihood.centre, likelihood.gradient, root, size, gain, middle)
+
+    def likelihood(self, surrogate: Linearised, coef: Array) -> Array:
+        offset = coef - surrogate.centre
+        return jnp.sum(offset * surrogate.gradient) - jnp.sum((offset @ surrogate.root) ** 2) / 2
 
     def approximate(self, field: ThresholdField, surrogate: Linearised) -> Approximation:
         def linearise() -> tuple[Array, ...]:
@@ -120,15 +128,19 @@ class ThresholdBlock(Block[ThresholdField, Linearised, Approximation]):
         could not follow that ridge.
         """
         moved, log_jacobian = super().shifted(target, sites, shift, surrogate)
-        if "tau" not in sites:
+        if AMPLITUDE not in sites:
             return moved, log_jacobian
         old, new = target.field(sites), target.field(moved)
         slopes = jnp.abs(old.cut(surrogate.signed))
-        typical = (slopes @ slopes + 1e-8) / (slopes.sum() + 1e-6)
+        unit = jnp.abs(surrogate.signed).max() + 1e-15
+        typical = unit * (jnp.sum((slopes / unit) ** 2) + 1e-8) / (slopes.sum() / unit + 1e-6)
         height = old.unlink(typical)[0]
-        before, after = old.sharpness * height, new.sharpness * height * jnp.exp(moved["tau"] - sites["tau"])
+        before, after = (
+            old.sharpness * height,
+            new.sharpness * height * jnp.exp(moved[AMPLITUDE] - sites[AMPLITUDE]),
+        )
         log_tau = jnp.log(typical * new.sharpness / -jnp.expm1(-after)) - after
-        return moved | {"tau": log_tau}, jnp.log(after / before * jnp.expm1(-before) / jnp.expm1(-after))
+        return moved | {AMPLITUDE: log_tau}, jnp.log(after / before * jnp.expm1(-before) / jnp.expm1(-after))
 
     def extra_moves(self, key: Array, target: Conditional, sites: Position, _: Linearised, /) -> Position:
         """Slice along the prior's own ellipses, while tau keeps the total rise as it is.
@@ -136,19 +148,19 @@ class ThresholdBlock(Block[ThresholdField, Linearised, Approximation]):
         With faint data or few distinct x, little else is known, and no Gaussian is a fair approximation.
         The change of tau is a shear, so it has no Jacobian.
         """
-        if "tau" not in sites:
+        if AMPLITUDE not in sites:
             return sites
-        roles = [role for role in self.hyperparameters if role != "tau"]
+        roles = [role for role in self.hyperparameters if role != AMPLITUDE]
 
         def log_size(sites: Position) -> Array:
             return jnp.log(target.field(sites).extent() + 0.01)
 
-        log_rise = sites["tau"] + log_size(sites)
+        log_rise = sites[AMPLITUDE] + log_size(sites)
 
         def locate(point: Array) -> Position:
             moved = sites | {role: _HYPERPRIOR_SPREAD * point[index] for index, role in enumerate(roles)}
             moved["normals"] = point[len(roles) :]
-            return moved | {"tau": log_rise - log_size(moved)}
+            return moved | {AMPLITUDE: log_rise - log_size(moved)}
 
         point = jnp.hstack([*(sites[role] / _HYPERPRIOR_SPREAD for role in roles), sites["normals"]])
         log_ratio = hoist(lambda point: target.log_density(locate(point)) + point @ point / 2, point)

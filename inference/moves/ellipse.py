@@ -27,24 +27,27 @@ def slice_ellipse(
 
     Of the `uniforms`, one sets the slice, and each other pays for one try. When they run out
     the point stays, which keeps the move reversible. Returns the new point and its log ratio.
+    Give NaN for a `value` that is not known. The loop finds it, so the density is compiled only once.
     """
-    height = value + jnp.log(uniforms[0])
 
     def at(angle: Array) -> Array:
         return jnp.where(moving, point * jnp.cos(angle) + direction * jnp.sin(angle), point)
 
     def shrink(state: tuple) -> tuple:
-        tries, angle, low, high, _ = state
+        tries, angle, low, high, value, _ = state
         found = log_ratio(at(angle))
-        low, high = jnp.where(angle < 0, angle, low), jnp.where(angle < 0, high, angle)
+        value = jnp.where(tries == 0, found, value)
+        # Written so that a NaN lies outside the slice.
+        is_inside = (tries > 0) & (found > value + depth)
+        low, high = jnp.where(angle < 0, angle, low), jnp.where(angle > 0, angle, high)
         retry = low + (high - low) * lax.dynamic_index_in_dim(uniforms, tries + 1, keepdims=False)
-        return tries + 1, jnp.where(found > height, angle, retry), low, high, found
+        angle = jnp.where(is_inside, angle, jnp.where(tries == 0, first, retry))
+        return tries + 1, angle, low, high, jnp.where(is_inside, found, value), is_inside
 
-    first = 2 * jnp.pi * uniforms[1]
-    start = (jnp.array(1), first, first - 2 * jnp.pi, first, jnp.full_like(value, -jnp.inf))
-    # Written so that a NaN lies outside the slice.
-    _, angle, *_, found = lax.while_loop(lambda s: ~(s[4] > height) & (s[0] < len(uniforms)), shrink, start)
-    return jnp.where(found > height, at(angle), point), jnp.where(found > height, found, value)
+    depth, first, tries = jnp.log(uniforms[0]), 2 * jnp.pi * uniforms[1], jnp.where(jnp.isnan(value), 0, 1)
+    start = (tries, tries * first, first - 2 * jnp.pi, first, value, jnp.array(False))
+    _, angle, _, _, value, is_inside = lax.while_loop(lambda s: ~s[5] & (s[0] < len(uniforms)), shrink, start)
+    return jnp.where(is_inside, at(angle), point), value
 
 
 def window_ellipses(key: Array, log_ratio: Callable[[Array], Array], point: Array, count: int) -> Array:
@@ -58,4 +61,4 @@ def window_ellipses(key: Array, log_ratio: Callable[[Array], Array], point: Arra
         return slice_ellipse(uniforms[2:], log_ratio, *state, direction, moving), None
 
     noise = normals_and_uniforms(key, count, size, 3 + _WINDOW_TRIES)
-    return fuse(lambda: lax.scan(move, (point, log_ratio(point)), noise)[0][0])
+    return fuse(lambda: lax.scan(move, (point, jnp.full((), jnp.nan, point.dtype)), noise)[0][0])

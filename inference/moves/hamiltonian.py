@@ -7,15 +7,27 @@ Minh and Chodera (2011), Nonequilibrium candidate Monte Carlo.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from constrained_gp._xla import fuse, hoist
-from constrained_gp.inference.moves.randomness import acceptance, normals_and_uniforms
+from constrained_gp.inference.moves.randomness import acceptance, normals_and_uniforms, select
 
 _TARGET_ACCEPTANCE = 0.75
+# An error in the energy of this size is a divergence, as for NUTS.
+_DIVERGENCE = 1000
+
+
+class Outcome(NamedTuple):
+    """For each trajectory."""
+
+    probability: Array  # of its acceptance
+    diverging: Array
+    log_ratio: Array  # at the point that is kept
+    kinetic_energy: Array  # likewise
 
 
 def hamiltonian(
@@ -25,11 +37,11 @@ def hamiltonian(
     step_size: Array,
     steps: Array,
     other: Callable[[Array], Array] | None = None,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Outcome, Array]:
     """Run one trajectory. Given an `other` log ratio, run a second, which crosses to that density.
 
     On the way the force turns gradually into the other's, so stiff directions keep up where a jump would
-    leave them behind. Returns the new point, and each trajectory's acceptance probability and verdict.
+    leave them behind. Returns the new point, and each trajectory's outcome and verdict.
     """
     log_ratios = [log_ratio] if other is None else [log_ratio, other]
     forces = [hoist(jax.grad(function), start) for function in log_ratios]
@@ -37,7 +49,7 @@ def hamiltonian(
     def either(use_other: Array, functions: list, point: Array) -> Array:
         return lax.cond(use_other, functions[1], functions[0], point) if other else functions[0](point)
 
-    def trajectory(start: Array, noise: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def trajectory(start: Array, noise: tuple[Array, Array, Array]) -> tuple[Array, tuple]:
         crosses, start_momentum, uniforms = noise
         # Short steps now and then get a chain through places that are stiffer than most.
         step = step_size * jnp.where(crosses, 0.3 + 0.8 * uniforms[0], 0.2 + 1.6 * uniforms[0])
@@ -58,8 +70,10 @@ def hamiltonian(
         ends = (jnp.stack([False, crosses]), jnp.stack([start, end]))
         start_value, end_value = lax.map(lambda pair: either(pair[0], log_ratios, pair[1]), ends)
         released = jnp.sum(start**2 - end**2 + start_momentum**2 - momentum**2) / 2
-        probability = acceptance(end_value - start_value + released)
-        return jnp.where(uniforms[1] < probability, end, start), (probability, uniforms[1] < probability)
+        probability = acceptance(gain := end_value - start_value + released)
+        verdict = uniforms[1] < probability
+        point, value, kept = select(verdict, (end, end_value, momentum), (start, start_value, start_momentum))
+        return point, (Outcome(probability, ~(gain > -_DIVERGENCE), value, jnp.sum(kept**2) / 2), verdict)
 
     noise = (jnp.arange(len(log_ratios)) > 0, *normals_and_uniforms(key, len(log_ratios), len(start), 2))
     point, outcomes = fuse(lambda: lax.scan(trajectory, start, noise))

@@ -72,7 +72,7 @@ class Method(NamedTuple):
 
         def init(key: Array, data: object) -> ChainState:
             bound, own_key = functools.partial(self.model, data), jax.random.fold_in(key, 1)
-            start = scattered_start(own_key, Program(bound, survey(bound)))[0] if is_nuts else None
+            start = scattered_start(own_key, Program(bound, survey(bound)), is_standardised=True)[0]
             return kernel.init(key, self.nuts_warmup, start, (data,), {})
 
         def step(state: Any, clock: Clock, data: object) -> ChainState:

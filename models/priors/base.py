@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.random import Generator
 from numpyro.distributions import Distribution
 
 from constrained_gp._xla import is_traced
 from constrained_gp.models.choice import Choice
 from constrained_gp.models.sites import Field, Hyperparameter, Request, Sites, check_setting
+from constrained_gp.numerics.arrays import Randomness, Tensor
 
 
 @jax.tree_util.register_dataclass
@@ -37,6 +37,7 @@ class Prior(Choice):
         num_knots: The default number of knots.
         can_be_signed: Whether it also serves shapes whose coefficients take either sign.
         adapts: Whether by default knots follow the rows, the noise varies, and a link is learnt.
+        takes_scale: Whether it sizes its coefficients by `request.scale`, which can then be learnt.
         reported: The scalar sites that summaries show.
         unkept: Large sites that results leave out.
     """
@@ -47,6 +48,10 @@ class Prior(Choice):
     reported: ClassVar[tuple[str, ...]] = ()
     unkept: ClassVar[tuple[str, ...]] = ()
 
+    @property
+    def takes_scale(self) -> bool:
+        return False
+
     @abstractmethod
     def declare(self, sites: Sites, request: Request) -> Array | Field:
         """Sample through `sites`, and return `request.size` coefficients, or a field that holds them.
@@ -55,11 +60,11 @@ class Prior(Choice):
         sizes count.
         """
 
-    def extrapolate(self, edge: np.ndarray, steps: np.ndarray, rng: Generator, signed: bool) -> np.ndarray:
-        """Return draws (chain, draw, step) of the coefficients past one end, before any factors.
+    def extrapolate(self, edge: Tensor, steps: np.ndarray, rng: Randomness, signed: bool) -> Tensor:
+        """Return draws (..., step) of the coefficients past an end, before any factors.
 
         `edge` holds draws of the field's row for that end, and `steps` go outwards, as shares of the domain.
-        By default the last coefficient holds.
+        A program has two draws of `rng` to give for each step. By default the last coefficient holds.
         """
         return edge * np.ones(len(steps))
 

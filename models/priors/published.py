@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from numpy.random import Generator
 
 from constrained_gp.models.priors.base import Prior
 from constrained_gp.models.priors.orthant import MaternOrthant, Ranges, hyperparameter_range
 from constrained_gp.models.sites import Field, Hyperparameter, Request, Sites
+from constrained_gp.numerics.arrays import Randomness, Tensor, namespace
 
 
 @jax.tree_util.register_dataclass
@@ -42,7 +42,7 @@ class TruncatedNormal(Prior):
     length_scale: Hyperparameter | None = None
 
     adapts, reported, unkept = False, ("length_scale", "nu", "tau"), ("theta", "lam")
-    has_global_scale = has_local_scales = False
+    has_local_scales = False
 
     def declare(self, sites: Sites, request: Request) -> OrthantField:
         settings = {
@@ -53,31 +53,37 @@ class TruncatedNormal(Prior):
         nu_range, scale_range = (hyperparameter_range(*item) for item in settings.items())
         orthant = MaternOrthant(request.size, nu, length_scale, ranges := (nu_range, scale_range))
         theta = sites.sample("theta", orthant, start=np.ones(request.size))
-        # Unvalidated, its density goes on below zero, where the relaxed sampler goes.
-        half_cauchy = dist.HalfCauchy(1.0, validate_args=False)
-        tau = lam = jnp.ones(())
-        if self.has_global_scale:
-            tau = sites.sample("tau", half_cauchy, start=1.0)
+        tau, lam = self._global_scale(sites), jnp.ones(())
         if self.has_local_scales:
+            # Unvalidated, its density goes on below zero, where the relaxed sampler goes.
+            half_cauchy = dist.HalfCauchy(1.0, validate_args=False)
             local = dist.Independent(half_cauchy.expand([request.size]), 1, validate_args=False)
             lam = sites.sample("lam", local, start=np.ones(request.size))
         return OrthantField(tau, lam, theta, nu, length_scale, orthant.cholesky, orthant.whitener, ranges)
 
-    def extrapolate(self, edge: np.ndarray, steps: np.ndarray, rng: Generator, signed: bool) -> np.ndarray:
+    def _global_scale(self, sites: Sites) -> Array:
+        return jnp.ones(())
+
+    def extrapolate(self, edge: Tensor, steps: np.ndarray, rng: Randomness, signed: bool) -> Tensor:
         """A truncated field has no consistent extension, so this is a Matérn 1/2 field reflected at zero."""
-        theta, length_scale, tau = np.moveaxis(edge, -1, 0)
+        theta, length_scale, tau = (xp := namespace(edge)).moveaxis(edge, -1, 0)
         coefs = []
         for step in steps:
-            kept = np.exp(-step / length_scale)
-            theta = np.abs(kept * theta + np.sqrt(1 - kept**2) * rng.standard_normal(theta.shape))
+            kept = xp.exp(-step / length_scale)
+            theta = abs(kept * theta + xp.sqrt(1 - kept**2) * rng.standard_normal(theta.shape))
             coefs.append(tau * theta * (abs(rng.standard_cauchy(tau.shape)) if self.has_local_scales else 1))
-        return np.stack(coefs, -1)
+        return xp.stack(coefs, -1)
 
 
 class GlobalShrinkage(TruncatedNormal):
-    """``coef = tau * theta``, with `tau` half-Cauchy."""
+    """``coef = tau * theta``, with `tau` half-Cauchy unless it is set."""
 
-    has_global_scale = True
+    tau: Hyperparameter | None = dataclasses.field(default=None, repr=False)
+
+    def _global_scale(self, sites: Sites) -> Array:
+        if self.tau is None:
+            return sites.sample("tau", dist.HalfCauchy(1.0, validate_args=False), start=1.0)
+        return sites.hyperparameter("tau", self.tau)
 
 
 class GlobalLocal(GlobalShrinkage):

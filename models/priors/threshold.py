@@ -1,19 +1,18 @@
 """The threshold prior: a Gaussian field cut at zero, so that slopes vanish over whole stretches."""
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from numpy.random import Generator
 
 from constrained_gp.models.priors.base import Prior
-from constrained_gp.models.sites import Field, Hyperparameter, Request, Sites
+from constrained_gp.models.sites import AMPLITUDE, Field, Hyperparameter, Request, Sites, Tag
 from constrained_gp.numerics import markov
-from constrained_gp.numerics.arrays import Either, namespace
+from constrained_gp.numerics.arrays import Randomness, Tensor, namespace
 
 NU = 1.5
 NUM_TRENDS = 5
@@ -118,7 +117,7 @@ class ThresholdField(Field):
         return jnp.where(np.arange(NUM_TRENDS) == 0, 1, fade)
 
 
-def _lift(latent: Either, sharpness: Either, signed: bool) -> Either:
+def _lift(latent: Tensor, sharpness: Tensor, signed: bool) -> Any:
     xp = namespace(latent)
     if signed:
         sign = xp.where(latent < 0, -1, 1)
@@ -130,17 +129,28 @@ def _lift(latent: Either, sharpness: Either, signed: bool) -> Either:
 
 
 class Threshold(Prior):
-    """A Matérn 3/2 field cut at zero, so slopes can be exactly zero. `length_scale` is as for `fit`."""
+    """A Matérn 3/2 field cut at zero, so slopes can be exactly zero.
+
+    Each setting is a number or a distribution. `length_scale` is as for `fit`, `sharpness` is the rate of
+    the link's exponential, and `tau` multiplies all coefficients.
+    """
 
     nu: Hyperparameter = NU
     length_scale: Hyperparameter | None = None
+    # Files know a subclass by its repr, and predict without these.
+    sharpness: Hyperparameter | None = dataclasses.field(default=None, repr=False)
+    tau: Hyperparameter | None = dataclasses.field(default=None, repr=False)
 
     num_knots, can_be_signed = 64, True
-    reported, unkept = ("length_scale", "sharpness", "tau"), ("normals",)
+    reported, unkept = ("length_scale", "sharpness", "tau"), ("normals", AMPLITUDE)
 
     def __post_init__(self) -> None:
         if isinstance(self.nu, dist.Distribution) or self.nu != NU:
             raise ValueError(f"The threshold prior's nu is fixed at {NU}. Leave it out, or change the prior.")
+
+    @property
+    def takes_scale(self) -> bool:
+        return self.tau is None
 
     def declare(self, sites: Sites, request: Request) -> ThresholdField:
         # Chains start flexible and above zero: from a straight or flat start, noise can absorb the curve.
@@ -150,18 +160,24 @@ class Threshold(Prior):
             length_scale = sites.hyperparameter("length_scale", self.length_scale)
         means = np.zeros(NUM_TRENDS + request.size)
         means[[0, NUM_TRENDS] if request.extra else 0] = 0 if request.signed else _MEAN / _SPREAD
-        sharpness = sites.sample("sharpness", dist.LogNormal(0.7, 0.8), start=1.0)
+        if self.sharpness is None:
+            sharpness = sites.sample("sharpness", dist.LogNormal(0.7, 0.8), start=1.0)
+        else:
+            sharpness = sites.hyperparameter("sharpness", self.sharpness)
         normals = sites.sample("normals", dist.Normal(means).to_event(1), start=means)
         field = ThresholdField(
             jnp.ones(()), sharpness, length_scale, normals, request.factors, request.signed, request.extra
         )
-        # The total rise is then about half-Cauchy(2), however large the exponential makes the slopes.
-        tau = sites.sample("tau", dist.HalfCauchy(2 / (field.extent() + 0.5), validate_args=False), start=1.0)
-        return dataclasses.replace(field, tau=tau)
+        if self.tau is not None:
+            return dataclasses.replace(field, tau=sites.hyperparameter("tau", self.tau))
+        # The amplitude is about the total rise, however large the exponential makes the slopes.
+        tag = Tag(AMPLITUDE, sites.fields, 1.5 * request.scale, False, factor := 1 / (field.extent() + 0.5))
+        amplitude = sites.draw(AMPLITUDE, dist.HalfCauchy(2 * request.scale, validate_args=False), tag)
+        return dataclasses.replace(field, tau=sites.record("tau", amplitude * factor))
 
-    def extrapolate(self, edge: np.ndarray, steps: np.ndarray, rng: Generator, signed: bool) -> np.ndarray:
+    def extrapolate(self, edge: Tensor, steps: np.ndarray, rng: Randomness, signed: bool) -> Tensor:
         """The field runs on, with its trends held."""
-        trend, value, slope, length_scale, tau, sharpness = np.moveaxis(edge, -1, 0)
+        trend, value, slope, length_scale, tau, sharpness = (xp := namespace(edge)).moveaxis(edge, -1, 0)
         # Data on one span cannot vouch for smoothness over many.
-        field = markov.extrapolate(value, slope, steps, np.minimum(length_scale, 1), rng)
+        field = markov.extrapolate(value, slope, steps, xp.minimum(length_scale, 1), rng)
         return tau[..., None] * _lift(trend[..., None] + field, sharpness[..., None], signed)

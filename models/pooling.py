@@ -1,0 +1,68 @@
+"""Curves that vary about a common one: in height, in size, in place along x, and in their finer shape."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array, lax
+
+from constrained_gp.models.plates import Plate
+from constrained_gp.models.shapes import Shape
+from constrained_gp.models.sites import SCORES, Field, Sites
+from constrained_gp.numerics import spline
+from constrained_gp.numerics.polynomials import Polynomials
+
+_NUM_WAVES = 6
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Spreads(Field):
+    """A member's deviations are its standard normal scores times these."""
+
+    values: Array
+
+    def coef(self) -> Array:
+        return jnp.zeros(0)
+
+    def edges(self) -> Array:
+        return jnp.zeros((2, 0))
+
+
+def deviations(sites: Sites, plate: Plate, shape: Shape, has_level: bool) -> dict[str, Array]:
+    """Declare how far the members vary, and return each one's deviations of each kind."""
+    counts = {"level": has_level, "rise": 1, "shift": 1, "shape": _NUM_WAVES}
+    # Scaling a convex curve cannot move its minimum far.
+    counts["tilt"] = bool(shape.curvature and not shape.direction)
+    counts = {kind: int(count) for kind, count in counts.items() if count}
+
+    def spread(kind: str) -> Array:
+        has_units = kind in ("level", "tilt")
+        law = dist.HalfCauchy(sites.scale) if has_units else dist.HalfNormal()
+        return sites.sample(f"{kind}_spread", law, 0.3 * sites.scale if has_units else 0.3, not has_units)
+
+    spreads = jnp.concatenate([jnp.full(count, spread(kind)) for kind, count in counts.items()])
+    sites.fields.append(Spreads(spreads))
+    with plate.enter():
+        scores = sites.normals(SCORES, len(spreads))
+    return dict(zip(counts, jnp.split(scores * spreads, np.cumsum([*counts.values()])[:-1], 1), strict=True))
+
+
+def varied(coef: Array, num_knots: int, signed: bool, own: dict[str, Array]) -> tuple[Array, Array]:
+    """Return one member's coefficients, and what they are multiplied by at each end.
+
+    Each keeps its sign and its order, so the member has the common curve's shape.
+    """
+    extra, coef = coef[:-num_knots], coef[-num_knots:]
+    # The knots' stretches slide by `shift` on the logit scale, and each takes what then lies in it.
+    u, areas, odds = np.linspace(0, 1, num_knots), spline.knot_areas(num_knots), jnp.exp(-own["shift"])
+    ends = np.append(0, np.cumsum(areas))
+    running = Polynomials.of(u, lax.cumsum(jnp.pad(coef * areas, (1, 0))))
+    moved = jnp.diff(running.at(ends * odds / (1 + ends * (odds - 1)), 0)) / areas
+    order = np.arange(1, _NUM_WAVES + 1)
+    waves = jnp.sum(np.cos(np.pi * np.outer(u, order)) / order * own["shape"], 1)
+    gains = jnp.exp(waves)
+    moved = moved + jnp.sqrt(jnp.mean(coef**2) + 1e-20) * waves if signed else moved * gains
+    return jnp.concatenate([extra, moved]), jnp.ones(2) if signed else jnp.stack([gains[0], gains[-1]])
