@@ -35,7 +35,9 @@ def example(name: str) -> tuple[Callable, tuple]:
     return names[name], names["data"]
 
 
-def measure(kernel: Callable, program: Callable, data: tuple, num_chains: int, length: int) -> dict[str, float]:
+def measure(
+    kernel: Callable, program: Callable, data: tuple, num_chains: int, length: int
+) -> dict[str, float]:
     """Run `length` iterations of warm-up and as many draws, in float32. Later chains compile nothing."""
     jax.clear_caches()
     mcmc = MCMC(kernel(program), num_warmup=length, num_samples=length, progress_bar=False)
@@ -51,7 +53,10 @@ def measure(kernel: Callable, program: Callable, data: tuple, num_chains: int, l
     for label, name in {"curves": curves, "abilities": "ability"}.items():
         if name in chains[0]:
             ess, r_hat = ess_and_r_hat(np.stack([each[name].reshape(length, -1) for each in chains]))
-            row |= {f"{label} ESS/s": np.nanmin(ess) / num_chains / row["later"], f"{label} R-hat": np.nanmax(r_hat)}
+            row |= {
+                f"{label} ESS/s": np.nanmin(ess) / num_chains / row["later"],
+                f"{label} R-hat": np.nanmax(r_hat),
+            }
     return row
 
 
@@ -64,7 +69,8 @@ def examples(names: list[str]) -> None:
     for name in names:
         program, data = example(name)
         rows = {
-            label: {"compilation": compilation(kernel, program, data)} | measure(kernel, program, data, 4, 500)
+            label: {"compilation": compilation(kernel, program, data)}
+            | measure(kernel, program, data, 4, 500)
             for label, kernel in KERNELS.items()
         }
         table = pd.DataFrame(rows).drop("first")

@@ -28,6 +28,15 @@ from constrained_gp.results.sparse_fit import SparseFit
 
 __all__ = ["fit", "fit_formula", "fit_many", "fit_sparse", "from_numpyro", "load"]
 __all__ += ["Family", "Prior", "Shape"]
-__all__ += ["Curve", "CurveFit", "FormulaFit", "ManyFit", "ProgramCurve", "ProgramCurves", "Quantity", "SparseFit"]
+__all__ += [
+    "Curve",
+    "CurveFit",
+    "FormulaFit",
+    "ManyFit",
+    "ProgramCurve",
+    "ProgramCurves",
+    "Quantity",
+    "SparseFit",
+]
 __all__ += ["ConvergenceWarning", "DataWarning", "ShapeWarning"]
 __all__ += ["basis", "covariance", "design_checks", "distributions", "inference", "mass_shift", "models"]

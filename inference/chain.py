@@ -51,7 +51,7 @@ class ChainState(NamedTuple):
 def first_state(key: Array, target: Target, position: Position, num_warmup: Array) -> ChainState:
     """Return the state before any step. Its coordinates are placeholders until the first step learns them."""
     history = jax.tree.map(lambda value: jnp.broadcast_to(value, (warmup.HISTORY, *value.shape)), position)
-    shapes = jax.eval_shape(lambda: warmup.learn(target, history, jnp.array(0)))
+    shapes = jax.eval_shape(lambda: warmup.learn(target, history, jnp.array(0), lambda *_: jnp.zeros(())))
     shear, surrogates = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
     spreads = [block.first_spread() for block in target.blocks]
     tunings = list(map(Tuning, surrogates, spreads, spreads))
@@ -124,7 +124,7 @@ def _relearn(target: Target, state: ChainState) -> Adaptation:
     history = warmup.remember(old.history, state.z, state.i)
     shear, surrogates = lax.cond(
         warmup.is_refit(state.i, old.num_warmup),
-        lambda: warmup.learn(target, history, state.i),
+        lambda: warmup.learn(target, history, state.i, target.program.log_density_given),
         lambda: (old.shear, [tuning.surrogate for tuning in old.tunings]),
     )
     tunings = [tuning._replace(surrogate=new) for tuning, new in zip(old.tunings, surrogates, strict=True)]

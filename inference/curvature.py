@@ -1,17 +1,21 @@
 """The first two derivatives of a program's log density, in its curves' coefficients and its other sites."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from constrained_gp._xla import hoist
+from constrained_gp.inference.moves.randomness import select
 from constrained_gp.inference.program import Position
-from constrained_gp.inference.target import Target
+from constrained_gp.inference.target import FEW_MEMBERS, Target
 
-# In a larger plate all members are probed at once, which is right if they have rows of their own.
-_PROBED_APART = 16
+Tree = TypeVar("Tree")
+# The log density at a position, with curves' coefficients substituted by prefix.
+Likelihood: TypeAlias = Callable[[Position, dict[str, Array]], Array]
 
 
 class Derivatives(NamedTuple):
@@ -22,13 +26,27 @@ class Derivatives(NamedTuple):
     cross: Array  # likewise, in these and the shared coordinates
 
 
+def weighted_mean(weights: Array, rings: Tree) -> Tree:
+    return jax.tree.map(lambda ring: jnp.tensordot(weights, ring, 1), rings)
+
+
 def derivatives(
-    target: Target, anchor: Position, centres: list[Array]
+    target: Target, given: Likelihood, history: Position, coefs: list[Array], weights: Array
 ) -> tuple[Derivatives, dict[str, Derivatives], Array]:
-    """Return the shared ones, each plate's, and the sums of the loose coordinates' curvatures."""
-    plates = target.plates
-    rows = {key: jnp.hstack([target.own(key, centres), own.matrix(anchor)]) for key, own in plates.items()}
-    point = target.shared(centres, target.coupled(anchor)), rows, target.loose(anchor)
+    """Return the shared ones, each plate's, and the sums of the loose coordinates' curvatures.
+
+    They are taken at the weighted mean of the draws. But the means of many latent inputs fit the data better
+    than any draw does, and would ask for too steep a curve. With many, the gradient is the mean of the draws'.
+    """
+
+    def as_point(position: Position, coefs: list[Array]) -> tuple[Array, dict[str, Array], Array]:
+        rows = {
+            key: jnp.hstack([target.own(key, coefs), own.matrix(position)]) for key, own in plates.items()
+        }
+        return target.shared(coefs, target.coupled(position)), rows, target.loose(position)
+
+    plates, (anchor, centres) = target.plates, weighted_mean(weights, (history, coefs))
+    point = as_point(anchor, centres)
 
     def log_density(point: tuple[Array, dict[str, Array], Array]) -> Array:
         left, coefs = {None: point[0], **point[1]}, {}
@@ -38,26 +56,35 @@ def derivatives(
         position = anchor | target.unravel_coupled(left[None]) | target.unravel_loose(point[2])
         for key, members in plates.items():
             position |= members.sites(left[key])
-        return target.program.log_density_given(position, coefs)
+        return given(position, coefs)
 
-    # Each coordinate has the number of the probe that moves it.
+    # Each coordinate has the number of the probe that moves it. Members with rows of their own share probes.
     count, probes = len(point[0]), {}
-    for key, (size, width) in ((key, matrix.shape) for key, matrix in rows.items()):
-        turns = np.arange(size) * (size <= _PROBED_APART)
+    for key, (size, width) in ((key, matrix.shape) for key, matrix in point[1].items()):
+        turns = np.arange(size) * (size <= FEW_MEMBERS)
         probes[key] = count + width * turns[:, None] + np.arange(width)
         count += width * (int(turns.max()) + 1)
     numbers = np.arange(len(point[0])), probes, np.full(len(point[2]), count)
-    gradient, along = jax.linearize(jax.grad(log_density), point)
+    count += bool(len(point[2]))
+    draws = jax.vmap(as_point)(history, coefs)
 
     def column(probe: Array) -> tuple:
-        return along(jax.tree.map(lambda own: -(probe == own).astype(float), numbers))
+        at = point
+        if target.has_long_site:
+            at = select(probe < count, point, jax.tree.map(lambda ring: ring[probe - count], draws))
+        return jax.jvp(
+            jax.grad(log_density), (at,), (jax.tree.map(lambda own: -(probe == own).astype(float), numbers),)
+        )
 
     # One column at a time, so that memory does not grow with rows times knots.
-    found = gradient, lax.map(column, jnp.arange(count + bool(len(point[2]))))
+    probing = jnp.arange(count + len(weights) * target.has_long_site)
+    gradients, columns = lax.map(hoist(column, probing[0]), probing)
+    shares = jnp.pad(weights, (count, 0)) if target.has_long_site else (probing == 0).astype(float)
+    found = weighted_mean(shares, jax.tree.map(jnp.nan_to_num, gradients)), columns
     gradient, columns = jax.tree.map(lambda array: jnp.where(jnp.isfinite(array), array, 0), found)
     shared, by_plate = columns[0][: len(point[0])], {}
     for key, own in probes.items():
         curvature = columns[1][key][own, np.arange(len(own))[:, None]]
         cross = jnp.moveaxis(columns[1][key][: len(shared)], 0, -1)
         by_plate[key] = Derivatives(gradient[1][key], (curvature + curvature.mT) / 2, cross)
-    return Derivatives(gradient[0], shared, shared), by_plate, columns[2][-1]
+    return Derivatives(gradient[0], shared, shared), by_plate, columns[2][count - 1]

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from numpyro import handlers
 from numpyro.infer.mcmc import MCMCKernel
-from numpyro.infer.util import find_valid_initial_params, potential_energy
+from numpyro.infer.util import find_valid_initial_params
 from numpyro.util import is_prng_key
 
 from constrained_gp._xla import hoist, is_traced, jit_across_data
@@ -146,20 +146,20 @@ class _Run:
     def _start(self, key: Array, num_warmup: Array, given: Position | None) -> tuple[ChainState, Array]:
         if not is_prng_key(key):
             return jax.vmap(self._start, (0, None, 0))(key, num_warmup, given)
-        start_key, key = jax.random.split(key)
+        (start_key, key), program = jax.random.split(key), Program(self._model, self.layout)
         if given is not None:
-            position, found = given, jnp.isfinite(potential_energy(self._model, (), {}, given))
+            position, found = given, jnp.isfinite(program.log_density(given))
         elif self._init_strategy is not None:
             seeded = handlers.seed(self._model, 0)
             (position, _, _), found = find_valid_initial_params(
                 start_key, seeded, init_strategy=self._init_strategy
             )
         else:
-            position, found = scattered_start(start_key, Program(self._model, self.layout))
+            position, found = scattered_start(start_key, program)
         position = jax.tree.map(
             lambda value: jnp.asarray(value, float), to_direct(self._model, self._direct, position)
         )
-        state = chain.first_state(key, self.target(), position, num_warmup)
+        state = chain.first_state(key, Target(program, self._blocks), position, num_warmup)
         return state._replace(z=_shown(self.layout, position)), found
 
 

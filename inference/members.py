@@ -18,15 +18,16 @@ from constrained_gp.inference.program import Layout, Position
 
 
 class MemberShear(NamedTuple):
-    """Minus the second derivatives of the log density, along a first axis of members."""
+    """Derivatives of the log density at the anchor, along a first axis of members."""
 
-    curvature: Array  # in the member's sites, less the prior of any scores
+    gradient: Array  # in any scores. The anchor's own error would grow with the spreads.
+    curvature: Array  # minus the second derivative in the member's sites, less the prior of any scores
     with_own: Array  # in those and its coefficients
     with_shared: Array  # in those and the shared coordinates
 
 
 class Members:
-    """The sites of one plate, as a matrix with a row for each member.
+    """The sites of one plate, as a matrix with a row for each member, or with one row in all.
 
     Pooled curves have scores, whose effects are the scores times some spreads. Data speak of the effects, so
     the Gaussian is one for `ratio` times the scores: the ratio of the spreads to those at the anchor.
@@ -35,7 +36,7 @@ class Members:
     def __init__(self, layout: Layout, size: int, names: list[str], scores: list[str]) -> None:
         self.size, self.names, self.scores = size, names, scores
         self._shapes = [layout.shapes[name].shape for name in names]
-        self._widths = [math.prod(shape[1:]) for shape in self._shapes]
+        self._widths = [math.prod(shape) // size for shape in self._shapes]
         self.width = sum(self._widths)
         self.is_score = np.repeat([name in scores for name in names], self._widths).astype(bool)
 
@@ -53,7 +54,9 @@ class Members:
 
     def ratio(self, ratios: dict[str, Array]) -> Array:
         pairs = zip(self.names, self._widths, strict=True)
-        return jnp.concatenate([jnp.ones(0), *(ratios.get(name, jnp.ones(width)) for name, width in pairs)])
+        return jnp.concatenate(
+            [jnp.ones(0), *(jnp.resize(ratios.get(name, 1.0), width) for name, width in pairs)]
+        )
 
     def cholesky(self, shear: MemberShear, ratio: Array) -> Array:
         return jax.vmap(factorise)(shear.curvature + jnp.diag(self.is_score / ratio**2))
@@ -67,7 +70,7 @@ class Members:
             cholesky, jnp.broadcast_to(jnp.eye(self.width), cholesky.shape), lower=True
         ).mT
         pull = (
-            self.is_score * (1 - ratio**-2) * centre
+            self.is_score * (shear.gradient + (1 - ratio**-2) * centre)
             - times(shear.with_own, own)
             - times(shear.with_shared, shared)
         )

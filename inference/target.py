@@ -18,8 +18,12 @@ from constrained_gp.inference.program import Position, Program
 from constrained_gp.models.pooling import Spreads
 from constrained_gp.models.sites import BEYOND, SCORES, Field
 
-# Correlations are learnt among this many other coordinates, smallest sites first; and as many for each member.
+# Correlations are learnt among this many other coordinates, smallest sites first.
 _MAX_COUPLED = 200
+# So few members may share rows, as the terms of a sum do. More are taken to have rows of their own.
+FEW_MEMBERS = 16
+# A site with this many values may hold a latent input for each row.
+_LONG = 20
 
 
 class Shear(NamedTuple):
@@ -43,19 +47,24 @@ class Target:
         self._spreads = {
             block.prefix + SCORES: at for at, block in enumerate(blocks) if isinstance(block, SpreadBlock)
         }
-        # Plates of curves, whose sites are coupled within each member. None holds the sites of no such plate.
-        plates = {layout.plates[name]: len(zeros[name]) for name in layout.roles if name in layout.plates}
-        coupled: dict[str | None, list[str]] = {plate: [] for plate in (None, *plates)}
+        sizes = {layout.plates[name]: len(zeros[name]) for name in layout.roles if name in layout.plates}
+        coupled: dict[str | None, list[str]] = {plate: [] for plate in (None, *sizes)}
         self._loose: list[str] = []
+        self.plates: dict[str, Members] = {}
         for name in sorted(zeros.keys() - claimed, key=lambda name: (zeros[name].size, name)):
-            plate = layout.plates[name] if layout.plates.get(name) in plates else None
-            total = sum(zeros[each].size for each in (*coupled[plate], name)) // plates.get(plate or "", 1)
-            (
-                coupled[plate] if total <= _MAX_COUPLED and layout.roles.get(name) != BEYOND else self._loose
-            ).append(name)
+            plate = layout.plates.get(name, "")
+            size = sizes.get(plate, 1)
+            if name in self._spreads and size <= FEW_MEMBERS // 2:
+                self.plates[name] = Members(layout, 1, [name], [name])
+                continue
+            home = plate if size > FEW_MEMBERS or name in self._spreads else None
+            total = sum(zeros[each].size for each in (*coupled[home], name)) // (size if home else 1)
+            is_coupled = total <= _MAX_COUPLED and layout.roles.get(name) != BEYOND
+            (coupled[home] if is_coupled else self._loose).append(name)
         self._coupled = coupled[None]
-        self.plates = {
-            key: Members(layout, size, coupled[key], list(self._spreads)) for key, size in plates.items()
+        self.has_long_site = any(zeros[name].size >= _LONG for name in zeros.keys() - layout.roles.keys())
+        self.plates |= {
+            key: Members(layout, size, coupled[key], list(self._spreads)) for key, size in sizes.items()
         }
         self.unravel_coupled = ravel_pytree({name: zeros[name] for name in self._coupled})[1]
         self.unravel_loose = ravel_pytree({name: zeros[name] for name in self._loose})[1]
@@ -78,7 +87,7 @@ class Target:
         """For each site of scores, the ratio of its spreads to those at the anchor."""
 
         def spreads(index: int, sites: Position) -> Array:
-            return cast(Spreads, self.field(anchor, self.blocks[index], sites)).values
+            return cast(Spreads, self.field(anchor, self.blocks[index], sites)).of_scores()
 
         found = ((name, at) for name, at in self._spreads.items() if name in anchor)
         return {name: spreads(at, curves[at]) / spreads(at, {}) for name, at in found}

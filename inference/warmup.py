@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +9,12 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from constrained_gp.inference.curvature import Derivatives, derivatives
+from constrained_gp.inference.curvature import Derivatives, Likelihood, derivatives, weighted_mean
 from constrained_gp.inference.members import MemberShear
 from constrained_gp.inference.program import Position
 from constrained_gp.inference.target import Shear, Target
 from constrained_gp.models.quadratic import Quadratic
 from constrained_gp.numerics.arrays import Tensor
-
-Tree = TypeVar("Tree")
 
 HISTORY = 128
 # The percentages of warm-up after which the coordinates are learnt again.
@@ -39,21 +36,19 @@ def remember(history: Position, position: Position, iteration: Array) -> Positio
     return jax.tree.map(write, history, position)
 
 
-def learn(target: Target, history: Position, iteration: Array) -> tuple[Shear, list]:
+def learn(target: Target, history: Position, iteration: Array, given: Likelihood) -> tuple[Shear, list]:
     """Return the shear, and each block's surrogate, from the later draws so far."""
     recent = (iteration - jnp.arange(HISTORY)) % HISTORY <= iteration * 0.6
     weights = recent / recent.sum(dtype=float)
 
-    def mean(rings: Tree) -> Tree:
-        return jax.tree.map(lambda ring: jnp.tensordot(weights, ring, 1), rings)
-
+    mean = functools.partial(weighted_mean, weights)
     # Scores are averaged at the same spreads, as the effects that data fix.
     ratios = jax.vmap(lambda each: target.ratios(mean(history), target.own_sites(each)))(history)
     history = history | {name: history[name] * ratio[:, None] for name, ratio in ratios.items()}
     anchor, pairs = mean(history), zip(target.blocks, target.own_sites(history), strict=True)
     fields = [jax.vmap(functools.partial(target.field, anchor, block))(sites) for block, sites in pairs]
-    centres = [mean(jax.vmap(block.coef)(own)) for block, own in zip(target.blocks, fields, strict=True)]
-    shared, plates, loose = derivatives(target, anchor, centres)
+    coefs = [jax.vmap(block.coef)(own) for block, own in zip(target.blocks, fields, strict=True)]
+    centres, (shared, plates, loose) = mean(coefs), derivatives(target, given, history, coefs, weights)
 
     def variance(part: Callable[[Position], Array], curvature: Array) -> Array:
         # Few draws say little, so a guess fades out as they come in.
@@ -70,12 +65,15 @@ def learn(target: Target, history: Position, iteration: Array) -> tuple[Shear, l
     shears = {}
     for key, members in target.plates.items():
         if size := members.width:
-            (_, curvature, cross), floor = plates[key], np.where(members.is_score, 1e-4, 0.1)
+            (gradient, curvature, cross), floor = plates[key], np.where(members.is_score, 1e-4, 0.1)
             inverse_root = roots(
                 members.matrix, curvature[:, -size:, -size:] - np.diag(1.0 * members.is_score), floor
             )[1]
             shears[key] = MemberShear(
-                inverse_root.mT @ inverse_root, curvature[:, -size:, :-size], cross[:, -size:]
+                gradient[:, -size:],
+                inverse_root.mT @ inverse_root,
+                curvature[:, -size:, :-size],
+                cross[:, -size:],
             )
             plates[key], shared = _eliminate(
                 plates[key], shared, members.cholesky(shears[key], jnp.ones(size))

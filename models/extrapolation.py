@@ -12,22 +12,19 @@ from constrained_gp.numerics.arrays import Tensor, Values, namespace
 
 def extend(
     shape: Shape,
-    knots: np.ndarray,
     bounds: tuple[float, float],
     sites: Values,
-    side: int,
+    side: Array | int,
     steps: np.ndarray,
     coef: Tensor,
-) -> tuple[np.ndarray, Tensor]:
-    """Return the knots and control points past one end, as a spline in the distance from it.
+) -> Tensor:
+    """Return the control points past one end, of a spline in the distance from it.
 
     The prior has given `coef` after each of the `steps`. The left `side` is 0, and the right one is 1.
     """
     xp, points, outwards = namespace(coef), sites["control_points"], 2 * side - 1
-    # The knots go on at the spacing that they end with.
-    reach, num_cells = np.append(0, np.cumsum(steps)), len(knots) - 1
-    start, inner = points[..., -side, None], points[..., 1 - 3 * side, None]
-    slope = 2 * num_cells * outwards * (start - inner)
+    start, inner = (xp.where(side, points[..., -1 - at, None], points[..., at, None]) for at in (0, 1))
+    reach, slope = np.append(0, np.cumsum(steps)), 2 * (points.shape[-1] - 2) * outwards * (start - inner)
     slopes = shape.extrapolate(slope, coef, side + outwards * reach, sites)
     rises = outwards * xp.concatenate([slope, slopes], -1) * spline.knot_areas_at(reach)
     # A bound holds out here too, unless that would break the shape.
@@ -36,7 +33,12 @@ def extend(
     # A draw that is heading for a bound must not go on straight through it.
     before, last = points[..., -2:-1], points[..., -1:]
     last = xp.where(xp.where(last > before, high < math.inf, low > -math.inf), before, last)
-    return np.diff(knots)[-side] * num_cells * reach, xp.concatenate([points[..., :-1], last], -1)
+    return xp.concatenate([points[..., :-1], last], -1)
+
+
+def knots_past(knots: np.ndarray, side: int, steps: np.ndarray) -> np.ndarray:
+    """Return the knots of that spline. They go on at the spacing that `knots` end with."""
+    return np.diff(knots)[-side] * (len(knots) - 1) * np.append(0, np.cumsum(steps))
 
 
 def kept_bounds(shape: Shape, bounds: tuple[float, float]) -> tuple[float, float]:

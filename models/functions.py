@@ -1,7 +1,6 @@
 """A sampled curve, or a plate of them, that can be evaluated anywhere."""
 
 import dataclasses
-import functools
 import math
 
 import jax
@@ -14,7 +13,7 @@ from numpyro.primitives import _PYRO_STACK, Messenger
 
 from constrained_gp._xla import is_traced
 from constrained_gp.data import checks
-from constrained_gp.models.extrapolation import Innovations, extend, kept_bounds
+from constrained_gp.models.extrapolation import Innovations, extend, kept_bounds, knots_past
 from constrained_gp.models.plates import Plate
 from constrained_gp.models.terms import CurveTerm
 from constrained_gp.numerics.arrays import DENSE_LIMIT, Tensor, namespace
@@ -55,14 +54,15 @@ class Function:
 
     def slope(self, x: ArrayLike, member: ArrayLike | None = None) -> Array:
         """Return its derivative at x."""
-        return self._at(x, member, 1)
+        slopes = self._at(x, member, 1)
+        return jnp.where(self.term.shape.direction * slopes < 0, 0, slopes)
 
     def integral(self, x: ArrayLike, member: ArrayLike | None = None) -> Array:
         """Return its integral from the left end of the domain to x."""
         return self._at(x, member, -1)
 
-    def extensions(self) -> list[tuple[np.ndarray, Tensor]]:
-        """Return the knots and control points past each end, as splines in the distance from it."""
+    def extensions(self) -> tuple[list[np.ndarray], Array]:
+        """Return the knots and control points past each end, of splines in the distance from it."""
         shape, sites = self.term.shape, self.sites
 
         def coefs(edges: Array, normals: Array) -> Tensor:
@@ -72,10 +72,11 @@ class Function:
             coef = (jax.vmap(coefs) if self.plate else coefs)(sites["edges"], self.innovations)
             # The link is exponential, so a few draws would otherwise swamp the mean.
             cap = 2 * sites["steepest"][..., None, None]
-            both = jnp.moveaxis(jnp.clip(coef, -cap, cap) * sites["gains"][..., None], -2, 0)
-            return [
-                extend(shape, self.knots, self.bounds, sites, side, _STEPS, both[side]) for side in (0, 1)
-            ]
+            coef = jnp.clip(coef, -cap, cap) * sites["gains"][..., None]
+            past = jax.vmap(lambda side, own: extend(shape, self.bounds, sites, side, _STEPS, own), (0, -2))
+            return [knots_past(self.knots, side, _STEPS) for side in (0, 1)], jnp.asarray(
+                past(jnp.arange(2), coef)
+            )
         except jax.errors.TracerArrayConversionError as error:
             raise TypeError(
                 "x may lie past the domain, but an `extrapolate` of your own gave JAX's arrays to NumPy. "
@@ -89,12 +90,10 @@ class Function:
         is_inside = isinstance(place, np.ndarray) and self._check_place(place)
         if self.plate is None and member is not None:
             raise ValueError("This curve is in no plate, so it has no members. Pass only x.")
+        basis, terms = self._basis(is_inside)
         if is_inside and self.plate is None and place.size * len(points) <= DENSE_LIMIT:
-            return jnp.asarray(unit * self._basis.at(place, derivative)) @ points
-        pieces = Polynomials.of(self.knots, points)
-        if not is_inside:
-            left, right = (Polynomials.of(*each).then_straight(each[0][-1]) for each in self.extensions())
-            pieces = pieces.between(left, right, 1.0)
+            return jnp.asarray(unit * basis.at(place, derivative)) @ terms
+        pieces = basis.weighted(terms)
         if self.plate is None:
             return jnp.asarray(unit * pieces.at(place, derivative))
         if member is None and self.plate.dim == -1 and place.shape[-1:] in ((), (1,)):
@@ -104,9 +103,14 @@ class Function:
             (index < 0) | (index >= len(points)), jnp.nan, unit * pieces.at(place, derivative, index)
         )
 
-    @functools.cached_property
-    def _basis(self) -> Polynomials:
-        return Polynomials.of(self.knots, np.eye(len(self.knots) + 1))
+    def _basis(self, is_inside: bool) -> tuple[Polynomials, Array]:
+        """Return a basis, and its weights: the curve's start and steps, and if needed those past each end."""
+        knots, points = [self.knots], [self.sites["control_points"]]
+        if not is_inside:
+            outer_knots, outer_points = self.extensions()
+            knots, points = knots + outer_knots, [*points, *outer_points]
+        weights = jnp.concatenate([points[0][..., :1], *(jnp.diff(each) for each in points)], -1)
+        return Polynomials.basis(*knots), weights
 
     def _check_place(self, place: np.ndarray) -> bool:
         """Return whether all of it lies in the domain."""

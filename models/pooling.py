@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array, lax
+from jax import Array
 
 from constrained_gp.models.plates import Plate
 from constrained_gp.models.shapes import Shape
@@ -22,7 +22,11 @@ _NUM_WAVES = 6
 class Spreads(Field):
     """A member's deviations are its standard normal scores times these."""
 
-    values: Array
+    values: Array  # one for each kind
+    counts: tuple[int, ...] = dataclasses.field(metadata={"static": True})  # of its scores
+
+    def of_scores(self) -> Array:
+        return jnp.concatenate([jnp.full(*pair) for pair in zip(self.counts, self.values, strict=True)])
 
     def coef(self) -> Array:
         return jnp.zeros(0)
@@ -43,8 +47,8 @@ def deviations(sites: Sites, plate: Plate, shape: Shape, has_level: bool) -> dic
         law = dist.HalfCauchy(sites.scale) if has_units else dist.HalfNormal()
         return sites.sample(f"{kind}_spread", law, 0.3 * sites.scale if has_units else 0.3, not has_units)
 
-    spreads = jnp.concatenate([jnp.full(count, spread(kind)) for kind, count in counts.items()])
-    sites.fields.append(Spreads(spreads))
+    sites.fields.append(field := Spreads(jnp.stack([spread(kind) for kind in counts]), (*counts.values(),)))
+    spreads = field.of_scores()
     with plate.enter():
         scores = sites.normals(SCORES, len(spreads))
     return dict(zip(counts, jnp.split(scores * spreads, np.cumsum([*counts.values()])[:-1], 1), strict=True))
@@ -59,8 +63,8 @@ def varied(coef: Array, num_knots: int, signed: bool, own: dict[str, Array]) -> 
     # The knots' stretches slide by `shift` on the logit scale, and each takes what then lies in it.
     u, areas, odds = np.linspace(0, 1, num_knots), spline.knot_areas(num_knots), jnp.exp(-own["shift"])
     ends = np.append(0, np.cumsum(areas))
-    running = Polynomials.of(u, lax.cumsum(jnp.pad(coef * areas, (1, 0))))
-    moved = jnp.diff(running.at(ends * odds / (1 + ends * (odds - 1)), 0)) / areas
+    running = Polynomials.basis(u).weighted(jnp.pad(coef * areas, (1, 0))[None])
+    moved = jnp.diff(running.at(ends * odds / (1 + ends * (odds - 1)), 0)[:, 0]) / areas
     order = np.arange(1, _NUM_WAVES + 1)
     waves = jnp.sum(np.cos(np.pi * np.outer(u, order)) / order * own["shape"], 1)
     gains = jnp.exp(waves)

@@ -52,7 +52,7 @@ class Shape(Choice):
     def steps(self, sites: Sites, coef: Array, knots: Tensor) -> Array:
         """Declare the shape's own sites, and return the step between control points at each knot."""
 
-    def extrapolate(self, slope: Tensor, coef: Tensor, u: np.ndarray, sites: Values) -> Tensor:
+    def extrapolate(self, slope: Tensor, coef: Tensor, u: Tensor, sites: Values) -> Tensor:
         """Return draws of the slope at ``u[1:]``, past the end ``u[0]``. By default its `slope` holds."""
         return slope * np.ones(coef.shape)
 
@@ -83,7 +83,7 @@ class Monotone(Shape):
     def steps(self, sites: Sites, coef: Array, knots: Tensor) -> Array:
         return coef * ((self.direction or 1) * knot_areas(len(coef)))
 
-    def extrapolate(self, slope: Tensor, coef: Tensor, u: np.ndarray, sites: Values) -> Tensor:
+    def extrapolate(self, slope: Tensor, coef: Tensor, u: Tensor, sites: Values) -> Tensor:
         return coef * (self.direction or namespace(coef).where(sites[DIRECTION] < 0, -1, 1)[..., None])
 
 
@@ -95,7 +95,7 @@ class Unconstrained(Shape):
     def steps(self, sites: Sites, coef: Array, knots: Tensor) -> Array:
         return coef * (self.gain * knot_areas(len(coef)))
 
-    def extrapolate(self, slope: Tensor, coef: Tensor, u: np.ndarray, sites: Values) -> Tensor:
+    def extrapolate(self, slope: Tensor, coef: Tensor, u: Tensor, sites: Values) -> Tensor:
         return self.gain * coef
 
 
@@ -112,8 +112,8 @@ class Curved(Shape):
         chord = sites.sample("slope", dist.StudentT(4.0, 0.0, 4.0 * sites.scale)) / sites.scale
         return (slopes + (chord - slopes @ areas)) * areas
 
-    def extrapolate(self, slope: Tensor, coef: Tensor, u: np.ndarray, sites: Values) -> Tensor:
-        slopes = slope + (self.gain * self.curvature * coef * np.diff(u)).cumsum(-1)
+    def extrapolate(self, slope: Tensor, coef: Tensor, u: Tensor, sites: Values) -> Tensor:
+        slopes = slope + (self.gain * self.curvature * coef * (u[1:] - u[:-1])).cumsum(-1)
         return namespace(coef).where(self.direction * slopes < 0, 0, slopes)
 
 
@@ -152,7 +152,7 @@ class Turning(Shape):
     def steps(self, sites: Sites, coef: Array, knots: Tensor) -> Array:
         return coef * (self.gain * self.turn * knot_areas(len(coef)))
 
-    def extrapolate(self, slope: Tensor, coef: Tensor, u: np.ndarray, sites: Values) -> Tensor:
+    def extrapolate(self, slope: Tensor, coef: Tensor, u: Tensor, sites: Values) -> Tensor:
         signs = _signs(u[1:], sites["mode"][..., None], sites["width"][..., None])
         return self.gain * self.turn * coef * signs
 
@@ -175,10 +175,10 @@ class Sigmoid(Turning):
         rise = sites.sample("rise", law) / sites.scale
         return shares * ((self.direction or 1) * rise / shares.sum())
 
-    def extrapolate(self, slope: Tensor, coef: Tensor, u: np.ndarray, sites: Values) -> Tensor:
+    def extrapolate(self, slope: Tensor, coef: Tensor, u: Tensor, sites: Values) -> Tensor:
         signs = _signs(u[1:], sites["mode"][..., None], sites["width"][..., None])
         xp = namespace(coef)
-        return slope * xp.exp(xp.minimum(xp.cumsum(self.gain * coef * signs * np.diff(u), -1), 2))
+        return slope * xp.exp(xp.minimum(xp.cumsum(self.gain * coef * signs * (u[1:] - u[:-1]), -1), 2))
 
     def bounded(self, points: Array, limits: Limits) -> Array:
         """Only the ends are moved, and the rest is scaled between them."""
@@ -196,7 +196,7 @@ def _integral(coef: Array, weights: Tensor | float) -> Array:
     return lax.cumsum(jnp.pad(_middles(coef) * (weights / (len(coef) - 1)), (1, 0)))
 
 
-def _signs(u: np.ndarray, mode: Tensor, width: Tensor) -> Any:
+def _signs(u: Tensor, mode: Tensor, width: Tensor) -> Any:
     """Positive before the mode and negative after it, with a size near 1 half a domain away."""
     xp = namespace(mode)
     return xp.tanh((mode - u) / width) / xp.tanh(0.5 / width)

@@ -1,6 +1,6 @@
 """Types and helpers for code that takes NumPy and JAX arrays alike."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Protocol, TypeAlias, TypeVar
 
@@ -35,6 +35,13 @@ def look_up(values: Tensor, index: Tensor) -> Tensor:
     if isinstance(values, jax.Array) and index.size * len(values) <= DENSE_LIMIT:
         return (index[..., None] == jax.numpy.arange(len(values))) @ values
     return values[..., index]
+
+
+def accumulate(advance: Callable[[tuple, tuple], tuple], state: tuple, steps: tuple) -> Tensor:
+    """Advance a state along the first axis of `steps`, and return the history of its first part."""
+    if isinstance(state[0], jax.Array):
+        return jax.lax.scan(lambda old, step: (new := advance(old, step), new[0]), state, steps)[1]
+    return np.stack([(state := advance(state, step))[0] for step in zip(*steps, strict=True)])
 
 
 def run_starts(x: np.ndarray) -> np.ndarray:

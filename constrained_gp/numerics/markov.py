@@ -17,7 +17,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from constrained_gp._xla.hardware import on_cpu
-from constrained_gp.numerics.arrays import Randomness, Tensor, namespace
+from constrained_gp.numerics.arrays import Randomness, Tensor, accumulate, namespace
 
 Pair: TypeAlias = tuple[Array, Array]
 
@@ -99,18 +99,19 @@ def extrapolate(
     value: Tensor, slope: Tensor, steps: np.ndarray, length_scale: Tensor, rng: Randomness
 ) -> Tensor:
     """Draw the field after each of some uneven steps, along a new last axis, from its value and slope."""
-    xp, rate, values = namespace(value), math.sqrt(3) / length_scale, []
+    xp, rate = namespace(value), math.sqrt(3) / length_scale
     to_value, to_slope, value_noise, shared_noise, slope_noise = _transition(xp.tensordot(steps, rate, 0))
     first, second = xp.moveaxis(rng.standard_normal((len(steps), 2, *value.shape)), 1, 0)
-    slope, shared = slope / rate, shared_noise / xp.sqrt(value_noise)
+    shared = shared_noise / xp.sqrt(value_noise)
     new = xp.sqrt(value_noise) * first, shared * first + xp.sqrt(slope_noise - shared**2) * second
-    for cross, kept, new_value, new_slope in zip(to_value, to_slope, *new, strict=True):
-        value, slope = (
-            (kept + 2 * cross) * value + cross * slope + new_value,
-            kept * slope - cross * value + new_slope,
-        )
-        values.append(value)
-    return xp.stack(values, -1)
+
+    def advance(state: tuple, step: tuple) -> tuple:
+        (value, slope), (cross, kept, new_value, new_slope) = state, step
+        return (
+            kept + 2 * cross
+        ) * value + cross * slope + new_value, kept * slope - cross * value + new_slope
+
+    return xp.moveaxis(accumulate(advance, (value, slope / rate), (to_value, to_slope, *new)), 0, -1)
 
 
 def _transition(step: Tensor) -> tuple:

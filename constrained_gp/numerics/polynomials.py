@@ -2,48 +2,44 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from constrained_gp._xla.hardware import full_precision
 from constrained_gp.numerics import spline
 from constrained_gp.numerics.arrays import Tensor, look_up, namespace
 
 
 class Polynomials(NamedTuple):
-    """The last axis of each tensor is that of the cells. One axis before it may hold a batch of curves."""
+    """One spline, or a batch of them along a last axis."""
 
     breaks: np.ndarray  # between the cells
-    origins: np.ndarray  # where each cell has the following
-    area: Tensor
-    value: Tensor
-    slope: Tensor
-    curvature: Tensor
+    origins: np.ndarray  # of each cell's polynomial
+    table: Tensor  # for each cell: the area since the first knot, the value, the slope and the curvature
 
     @staticmethod
-    def of(knots: np.ndarray, control_points: Tensor) -> "Polynomials":
-        """The spline between its outer knots, with its area measured from the first."""
-        xp, widths = namespace(control_points), np.diff(knots)
-        slopes = xp.diff(control_points) / spline.knot_areas_at(knots)
-        slope, curvature = slopes[..., :-1], xp.diff(slopes) / widths
-        value = control_points[..., 1:-1] - slope * widths / 2
-        areas = widths * (value + widths * (slope / 2 + widths * curvature / 6))
-        return Polynomials(knots[1:-1], knots[:-1], xp.cumsum(areas, -1) - areas, value, slope, curvature)
+    def basis(knots: np.ndarray, *outer: np.ndarray) -> "Polynomials":
+        """Return the splines that a curve's first value, and each step between its control points, multiply.
 
-    def between(self, left: "Polynomials", right: "Polynomials", end: float) -> "Polynomials":
-        """Add what lies before the first knot and after the `end`, each given in the distance from there."""
-        xp, start = namespace(self.value), self.origins[0]
-        total = _horner([part[..., -1:] for part in self[2:]], end - self.origins[-1])
-        breaks = np.r_[start - left.breaks[::-1], start, self.breaks, end, end + right.breaks]
-        origins = np.r_[start - left.origins[::-1], self.origins, end + right.origins]
-        mirrored = [sign * part[..., ::-1] for sign, part in zip((-1, 1, -1, 1), left[2:], strict=True)]
-        parts = zip(mirrored, self[2:], right._replace(area=total + right.area)[2:], strict=True)
-        return Polynomials(breaks, origins, *(xp.concatenate(three, -1) for three in parts))
+        Given `outer` knots in the distance from each end, the steps there follow. Past them it is straight.
+        """
+        ends = np.cumsum([1, len(knots), *map(len, outer)])
+        first, *steps = np.split(np.eye(ends[-1]), ends[:-1])
+        table = _table(knots, first, steps[0])
+        if not outer:
+            return Polynomials(knots[1:-1], knots[:-1], table[:-1])
+        left = _table(outer[0], first, steps[1])[::-1] * np.array([-1, 1, -1, 1])[:, None]
+        right = _table(outer[1], table[-1, 1], steps[2])
+        right[:, 0] += table[-1, 0]
+        before, after = knots[0] - outer[0][::-1], knots[-1] + outer[1]
+        tables = np.concatenate([left, table[:-1], right])
+        return Polynomials(np.r_[before, knots[1:-1], after], np.r_[before, knots[:-1], after], tables)
 
-    def then_straight(self, end: float) -> "Polynomials":
-        """Add a line from the `end` on."""
-        xp, last = namespace(self.value), [part[..., -1:] for part in self[2:]]
-        line = [*(_horner(last[order:], end - self.origins[-1]) for order in range(3)), 0 * last[0]]
-        parts = (xp.concatenate(pair, -1) for pair in zip(self[2:], line, strict=True))
-        return Polynomials(np.r_[self.breaks, end], np.r_[self.origins, end], *parts)
+    def weighted(self, weights: Array) -> "Polynomials":
+        """Return the sum of a basis times `weights`, or one for each of their rows."""
+        table = jnp.dot(self.table.reshape(-1, weights.shape[-1]), weights.T, precision=full_precision())
+        return self._replace(table=table.reshape(-1, 4, *weights.shape[:-1]))
 
     def at(self, x: Tensor, derivative: int, member: Tensor | None = None) -> Tensor:
         """Return a derivative at x, or for -1 the area. A batch gives a last axis, unless `member` picks."""
@@ -51,17 +47,26 @@ class Polynomials(NamedTuple):
             cell = np.asarray(np.searchsorted(self.breaks, x, "right"))
         else:
             cell = (x[..., None] >= self.breaks).sum(-1)
-        offset, parts = x - look_up(namespace(x).asarray(self.origins), cell), self[3 + derivative :]
-        if member is not None:
-            return _horner(
-                [look_up(part.ravel(), member * len(self.origins) + cell) for part in parts], offset
-            )
-        if self.value.ndim == 1:
-            return _horner([look_up(part, cell) for part in parts], offset)
-        return _horner([part.T[cell] for part in parts], offset[..., None])
+        table, xp = self.table[:, 1 + derivative :], namespace(self.table)
+        offset = x - namespace(x).asarray(self.origins)[cell]
+        if table.ndim == 2:
+            return _horner([look_up(column, cell) for column in table.T], offset)
+        if member is None:
+            return _horner(list(xp.moveaxis(table[cell], -2, 0)), offset[..., None])
+        return _horner(list(xp.moveaxis(table[cell, :, member], -1, 0)), offset)
 
 
-def _horner(derivatives: list[Tensor], offset: Tensor | float) -> Tensor:
+def _table(knots: np.ndarray, first: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return a row for each knot. That of the last is a straight line."""
+    widths, slope = np.diff(knots)[:, None], steps / spline.knot_areas_at(knots)[:, None]
+    curvature = np.diff(slope, axis=0) / widths
+    value = first + np.cumsum(np.pad(widths * (slope[:-1] + slope[1:]) / 2, ((1, 0), (0, 0))), 0)
+    areas = widths * (value[:-1] + widths * (slope[:-1] / 2 + widths * curvature / 6))
+    area = np.cumsum(np.pad(areas, ((1, 0), (0, 0))), 0)
+    return np.stack([area, value, slope, np.pad(curvature, ((0, 1), (0, 0)))], 1)
+
+
+def _horner(derivatives: list[Tensor], offset: Tensor) -> Tensor:
     """Sum a Taylor series."""
     total = derivatives[-1]
     for order in range(len(derivatives) - 1, 0, -1):

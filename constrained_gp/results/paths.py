@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from constrained_gp.models.extrapolation import extend
+from constrained_gp.models.extrapolation import extend, knots_past
 from constrained_gp.models.priors import Prior
 from constrained_gp.models.shapes import Shape
 from constrained_gp.numerics import spline
@@ -55,5 +55,6 @@ class Paths:
         coef = np.clip(coef, -cap, cap)
         if "gains" in self.sites:
             coef = coef * self.sites["gains"][..., [side]]
-        knots, points = extend(self.shape, self.knots, self.bounds, self.sites, side, steps, coef)
-        return knots, np.asarray(points)
+        return knots_past(self.knots, side, steps), np.asarray(
+            extend(self.shape, self.bounds, self.sites, side, steps, coef)
+        )

@@ -87,14 +87,18 @@ def from_numpyro(mcmc: MCMC, name: str = "", *, family: Family | str = "gaussian
         with Collector() as collector, handlers.seed(rng_seed=key), handlers.substitute(data=sites):
             mcmc.sampler.model(*mcmc._args, **mcmc._kwargs)
         if name not in collector.functions:
-            raise ValueError(f"The program has no curve named {name!r}. It has {sorted(collector.functions)}.")
+            raise ValueError(
+                f"The program has no curve named {name!r}. It has {sorted(collector.functions)}."
+            )
         function, found = collector.functions[name], []
         # A ready-made program has that site only when it forecasts.
         if (name and f"{name}_") + BEYOND not in sites:
-            function = dataclasses.replace(function, innovations=jax.random.normal(key, function.innovations.shape))
+            function = dataclasses.replace(
+                function, innovations=jax.random.normal(key, function.innovations.shape)
+            )
         for each in filter(None, (function, function.common)):
-            knots, points = zip(*each.extensions(), strict=True)
-            functions.append((each, list(knots)))
+            knots, points = each.extensions()
+            functions.append((each, knots))
             found.append([each.sites["control_points"], *points])
         return found
 
@@ -104,8 +108,13 @@ def from_numpyro(mcmc: MCMC, name: str = "", *, family: Family | str = "gaussian
     paths = [each for pair, own in zip(functions, draws, strict=True) for each in _paths(*pair, own)]
     function = functions[0][0]
     low, high = family.link.inverse(np.array(function.bounds))
-    bounds = (low if np.isfinite(function.bounds[0]) else -np.inf, high if np.isfinite(function.bounds[1]) else np.inf)
-    posterior = _Sampled(Regression((), family), Scale(0.0, 1.0), paths[0].sites, bounds=bounds, paths=tuple(paths))
+    bounds = (
+        low if np.isfinite(function.bounds[0]) else -np.inf,
+        high if np.isfinite(function.bounds[1]) else np.inf,
+    )
+    posterior = _Sampled(
+        Regression((), family), Scale(0.0, 1.0), paths[0].sites, bounds=bounds, paths=tuple(paths)
+    )
     if function.plate is None:
         return ProgramCurve(posterior, 0, name or "curve")
     curves = ProgramCurves(ProgramCurve(posterior, at, f"{name}[{at}]") for at in range(function.plate.size))

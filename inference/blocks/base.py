@@ -16,6 +16,7 @@ from constrained_gp.inference.moves.randomness import (
     split,
 )
 from constrained_gp.inference.program import Position, TaggedCurve
+from constrained_gp.models.pooling import Spreads
 from constrained_gp.models.quadratic import Quadratic
 from constrained_gp.models.sites import DIRECTION, Field
 
@@ -169,13 +170,26 @@ class DirectionBlock(Block):
         return jnp.zeros(0)
 
 
-class SpreadBlock(Block):
-    """Walks the spreads of pooled curves. The shear takes their scores along."""
-
-    sweeps = 6
+class SpreadBlock(Block[Spreads, tuple[Array, Array], tuple[Array, Array]]):
+    """The spreads of pooled curves. They take part in the joint moves, and the shear takes the scores along."""
 
     def __init__(self, curve: TaggedCurve) -> None:
-        super().__init__(curve, (), curve.roles)
+        super().__init__(curve, curve.roles, ())
+
+    def learn(self, fields: Spreads, weights: Array, likelihood: Quadratic) -> tuple[Array, Array]:
+        mean = weights @ (logs := jnp.log(fields.values))
+        return mean, jnp.sqrt(weights @ (logs - mean) ** 2 + 0.01)
+
+    def approximate(self, field: Spreads, surrogate: tuple[Array, Array]) -> tuple[Array, Array]:
+        return surrogate
+
+    def whiten(self, approximation: tuple[Array, Array], sites: Position) -> Array:
+        return (jnp.stack([sites[role] for role in self.roles]) - approximation[0]) / approximation[1]
+
+    def unwhiten(self, approximation: tuple[Array, Array], whitened: Array) -> Moved:
+        return dict(zip(self.roles, approximation[0] + approximation[1] * whitened, strict=True)), jnp.zeros(
+            ()
+        )
 
 
 def _flip(key: Array, target: Conditional, sites: Position) -> Position:
