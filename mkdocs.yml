@@ -28,6 +28,7 @@ nav:
       - sparse.md
       - saving.md
       - numpyro.md
+      - examples.md
       - extending.md
       - devices.md
       - from_other_tools.md

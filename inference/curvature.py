@@ -36,7 +36,7 @@ def derivatives(
     """Return the shared ones, each plate's, and the sums of the loose coordinates' curvatures.
 
     They are taken at the weighted mean of the draws. But the means of many latent inputs fit the data better
-    than any draw does, and would ask for too steep a curve. With many, the gradient is the mean of the draws'.
+    than any draw does, and would ask for too steep a curve. There the draws' gradients are averaged.
     """
 
     def as_point(position: Position, coefs: list[Array]) -> tuple[Array, dict[str, Array], Array]:
@@ -49,7 +49,8 @@ def derivatives(
     point = as_point(anchor, centres)
 
     def log_density(point: tuple[Array, dict[str, Array], Array]) -> Array:
-        left, coefs = {None: point[0], **point[1]}, {}
+        left: dict[str | None, Array] = {None: point[0]} | point[1]  # type: ignore[assignment]
+        coefs = {}
         for block, centre in zip(target.blocks, centres, strict=True):
             if centre.size:
                 coefs[block.prefix], left[block.plate] = jnp.split(left[block.plate], centre.shape[-1:], -1)

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro import handlers
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import find_valid_initial_params
 from numpyro.util import is_prng_key
@@ -150,9 +149,11 @@ class _Run:
         if given is not None:
             position, found = given, jnp.isfinite(program.log_density(given))
         elif self._init_strategy is not None:
-            seeded = handlers.seed(self._model, 0)
             (position, _, _), found = find_valid_initial_params(
-                start_key, seeded, init_strategy=self._init_strategy
+                start_key,
+                self._model,
+                init_strategy=self._init_strategy,
+                prototype_params=self.layout.zeros(),
             )
         else:
             position, found = scattered_start(start_key, program)
@@ -164,7 +165,7 @@ class _Run:
 
 
 def _shown(layout: Layout, position: Position) -> dict:
-    """NumPyro's summary shows the sites that are keys of `z`. So those are the curves, and not their fields."""
+    """NumPyro's summary shows the sites that are keys of `z`. So those are curves, and not fields."""
     hidden = {name: position[name] for name in layout.vectors}
     shown = {name: value for name, value in position.items() if name not in hidden}
     return shown | dict.fromkeys(layout.control_points) | {_FIELDS: hidden}

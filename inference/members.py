@@ -55,7 +55,7 @@ class Members:
     def ratio(self, ratios: dict[str, Array]) -> Array:
         pairs = zip(self.names, self._widths, strict=True)
         return jnp.concatenate(
-            [jnp.ones(0), *(jnp.resize(ratios.get(name, 1.0), width) for name, width in pairs)]
+            [jnp.ones(0), *(jnp.resize(ratios.get(name, 1.0), (width,)) for name, width in pairs)]
         )
 
     def cholesky(self, shear: MemberShear, ratio: Array) -> Array:
@@ -64,7 +64,7 @@ class Members:
     def gaussian(
         self, shear: MemberShear, anchor: Position, ratio: Array, own: Array, shared: Array
     ) -> tuple[Array, Array, Array]:
-        """Return the mean, a root of the covariance and its inverse, given the others' offsets from the anchor."""
+        """Return the mean, a root of the covariance and its inverse, given offsets from the anchor."""
         cholesky, centre = self.cholesky(shear, ratio), self.matrix(anchor)
         root = solve_triangular(
             cholesky, jnp.broadcast_to(jnp.eye(self.width), cholesky.shape), lower=True

@@ -129,7 +129,7 @@ class Program:
         return _run(self.model, self.direct, position, overrides)[0]
 
     def member(self, prefix: str, position: Position, index: Array, sites: Position) -> tuple[Array, Field]:
-        """Return the log prior and the field of one member of a plate, with these sites in place of its own."""
+        """Return the log prior and the field of one member of a plate, at these sites."""
         trace = _run(self.model, self.direct, position, {})[1]
         tag = next(trace[name]["infer"][TAG] for name in sites)
         samples = {name: site["value"] for name, site in trace.items() if site["type"] == "sample"}
@@ -148,15 +148,24 @@ class Program:
         log_prior, own = _run(model, [name for name in self.direct if name in sites], sites, {})
         return log_prior, next(own[name]["infer"][TAG].fields[-1] for name in sites)
 
+    def log_prior_of_heights(self, position: Position) -> Array:
+        """The part of the density that is the prior of the curves' intercepts."""
+        return self._traced(position)[2]
+
     def potential_energy(self, position: Position, log_density: Array) -> Array:
         """Return NumPyro's potential energy, which has the Jacobian of a log for each positive site."""
         positive = (position[name] for name in self.direct if self.layout.roles[name] != AMPLITUDE)
         return -log_density - sum(jnp.log(jnp.abs(values)).sum() for values in positive)
 
-    def _density_and_fields(self, position: Position) -> tuple[Array, dict[str, Field]]:
+    def _density_and_fields(self, position: Position) -> tuple[Array, dict[str, Field], Array]:
         log_density, trace = _run(self.model, self.direct, position, {})
         firsts = {curve.prefix: trace[curve.prefix + curve.roles[0]] for curve in self.layout.curves}
-        return log_density, {prefix: site["infer"][TAG].fields[-1] for prefix, site in firsts.items()}
+        heights = [prefix + role for prefix in firsts for role in ("intercept", "level")]
+        log_priors = [
+            trace[name]["fn"].log_prob(trace[name]["value"]).sum() for name in heights if name in position
+        ]
+        fields = {prefix: site["infer"][TAG].fields[-1] for prefix, site in firsts.items()}
+        return log_density, fields, sum(log_priors, jnp.zeros(()))
 
 
 def to_direct(model: Model, direct: Collection[str], position: Position) -> Position:

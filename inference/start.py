@@ -38,7 +38,7 @@ def scattered_start(key: Array, program: Program, is_standardised: bool = False)
 
     # Noise in a field would make it rough, and slow the climb.
     reach = ~marks(sites, layout.roles.keys() - held)
-    waits = marks(sites.keys() - held, layout.vectors) * (0 if is_standardised else _LINE_STEPS)
+    waits = marks(sites.keys() - held, layout.vectors)
 
     def guess(attempt: Array) -> Array:
         noise = jax.random.uniform(jax.random.fold_in(search_key, attempt), flat.shape, minval=-1, maxval=1)
@@ -53,8 +53,10 @@ def scattered_start(key: Array, program: Program, is_standardised: bool = False)
     position = unravel(point)
     free, unravel_free = ravel_pytree({name: value for name, value in position.items() if name not in held})
 
-    def loss(position: Position, point: Array) -> Array:
-        return -program.log_density(position | unravel_free(point))
+    def loss(position: Position, point: Array, is_first: Array | bool = False) -> Array:
+        position = position | unravel_free(point)
+        # An intercept far from zero would be caught at the peak of its heavy-tailed prior.
+        return jnp.where(is_first, program.log_prior_of_heights(position), 0) - program.log_density(position)
 
     directions = sorted(name for name in held if layout.roles[name] == DIRECTION)
 
@@ -62,7 +64,8 @@ def scattered_start(key: Array, program: Program, is_standardised: bool = False)
         """No gradient leads to the other direction, so after a first climb each is turned for one more."""
         signs = {name: jnp.where(turn == index + 1, -1, 1) for index, name in enumerate(directions)}
         tried = best[0] | {name: sign * best[0][name] for name, sign in signs.items()}
-        mode, least = _descend(hoist(jax.value_and_grad(functools.partial(loss, tried)), free), free, waits)
+        climbing = hoist(jax.value_and_grad(functools.partial(loss, tried)), free, jnp.array(False))
+        mode, least = _descend(climbing, free, waits, 0 if is_standardised else _LINE_STEPS)
         return select(least < best[2], (tried, mode, least), best), None
 
     unclimbed = (position, free, jnp.array(jnp.inf, free.dtype))
@@ -76,20 +79,36 @@ def scattered_start(key: Array, program: Program, is_standardised: bool = False)
     return position | unravel_free(mode + offset), found
 
 
-def _descend(loss_and_gradient: Callable, point: Array, waits: np.ndarray) -> tuple[Array, Array]:
-    """Return the best point seen and its loss. Each coordinate first `waits` for some steps.
+def _descend(
+    loss_and_gradient: Callable, point: Array, waits: np.ndarray, num_first: int
+) -> tuple[Array, Array]:
+    """Return the best point seen and its loss. Coordinates that wait take no part in the first steps.
 
     Rprop's steps grow and shrink geometrically, so units do not matter.
     """
     optimiser = optax.rprop(0.05, min_step_size=1e-15, max_step_size=1e15)
+    fresh, worst = optimiser.init(point), jnp.array(jnp.inf, point.dtype)
 
     def step(state: tuple, count: Array) -> tuple[tuple, None]:
-        point, memory, best, least = state
-        loss, gradient = loss_and_gradient(point)
+        if num_first:
+            # The first steps have shrunk to nothing, so the rest begin anew, in proportion to what was found.
+            best = state[2]
+            state = select(
+                count == num_first, (best, fresh, best, worst, jnp.where(waits, 1, abs(best) + 1e-12)), state
+            )
+        point, memory, best, least, unit = state
+        loss, gradient = loss_and_gradient(point, is_first := count < num_first)
         best, least = jnp.where(loss < least, point, best), jnp.fmin(loss, least)
-        signs = jnp.where(count < waits, 0, jnp.sign(jnp.nan_to_num(gradient)))
-        update, memory = optimiser.update(signs, memory)
-        return (jnp.where(jnp.isfinite(loss), point + update, (point + best) / 2), memory, best, least), None
+        update, memory = optimiser.update(
+            jnp.where(is_first & waits, 0, jnp.sign(jnp.nan_to_num(gradient))), memory
+        )
+        return (
+            jnp.where(jnp.isfinite(loss), point + unit * update, (point + best) / 2),
+            memory,
+            best,
+            least,
+            unit,
+        ), None
 
-    start = (point, optimiser.init(point), point, jnp.array(jnp.inf, point.dtype))
-    return fuse(lambda: lax.scan(step, start, np.arange(waits.max(initial=0) + _CLIMB_STEPS))[0][2:])
+    start = (point, fresh, point, worst, jnp.ones_like(point))
+    return fuse(lambda: lax.scan(step, start, jnp.arange(num_first + _CLIMB_STEPS))[0][2:4])

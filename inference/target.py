@@ -27,7 +27,7 @@ _LONG = 20
 
 
 class Shear(NamedTuple):
-    """Coupled sites are ``anchor + slopes @ (coefs - centres) + root @ others``; loose ones are only scaled."""
+    """Coupled sites are ``anchor + slopes @ (coefs - centres) + root @ others``. Loose ones are scaled."""
 
     anchor: Position
     centres: list[Array]  # for each block
@@ -139,7 +139,7 @@ class Target:
             def prior(position: Position, sites: Position) -> tuple[Array, Field]:
                 return self.program.member(block.prefix, position, at, _named(block, sites))
 
-            # The other sites as they would be at the anchor's curves, which is where no member's move takes them.
+            # The other sites as they would be at the anchor's curves, which no member's move changes.
             fixed = self.join(shear, self.own_sites(shear.anchor), others)[0]
             example = {role: sites[0] for role, sites in curves[index].items()}
             return Conditional(

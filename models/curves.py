@@ -116,8 +116,8 @@ def curve(name: str, x: ArrayLike, **options: Any) -> Array:
     sampled = function(name, **options)
     if sampled.plate and np.size(x) == sampled.plate.size > 1 and np.ndim(x) == -sampled.plate.dim == 1:
         raise ValueError(
-            f"In plate {sampled.plate.name!r}, each x would get a curve of its own. For one curve, call `curve` "
-            "outside any plate. For one for each member, use `models.function`."
+            f"In plate {sampled.plate.name!r}, each x would get a curve of its own. For one curve, call "
+            "`curve` outside any plate. For one for each member, use `models.function`."
         )
     return sampled(x)
 

@@ -120,8 +120,8 @@ class Function:
         is_fitting = not any(isinstance(each, handlers.seed) for each in _PYRO_STACK)
         if self.has_default_domain and is_fitting and num_outside > max(place.size / 2, 4):
             raise ValueError(
-                f"x runs from {place.min():g} to {place.max():g}, mostly outside the domain, which by default "
-                "is (0, 1). Pass domain=(low, high)."
+                f"x runs from {place.min():g} to {place.max():g}, mostly outside the domain, which by "
+                "default is (0, 1). Pass domain=(low, high)."
             )
         return not num_outside
 
@@ -136,7 +136,7 @@ def _read_member(member: ArrayLike | None, plate: Plate, shape: tuple[int, ...])
         )
     if isinstance(index, np.ndarray) and np.any((index < 0) | (index >= plate.size)):
         raise ValueError(
-            f"The members of plate {plate.name!r} are 0 to {plate.size - 1}, got {index.min()} to {index.max()}."
+            f"Plate {plate.name!r} has members 0 to {plate.size - 1}, got {index.min()} to {index.max()}."
         )
     if any(1 != a != b != 1 for a, b in zip(shape[::-1], index.shape[::-1], strict=False)):
         raise ValueError(

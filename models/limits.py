@@ -33,7 +33,8 @@ class Limits(NamedTuple):
     pinned: float = 0.0  # its value there
 
     def in_units_of(self, scale: Array | float) -> "Limits":
-        return Limits(*(None if bound is None else bound / scale for bound in (self.low, self.high)))
+        low, high = (None if bound is None else bound / scale for bound in (self.low, self.high))
+        return Limits(low, high)
 
     def above(self, values: Array) -> Array:
         """``max(values, low)``, with its corner rounded."""

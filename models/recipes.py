@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +47,9 @@ class Recipe:
         """Return the members, and the common curve."""
         given, knots = self.intercept, self.geometry.knots
         is_learnt = isinstance(given, dist.Distribution | None)
-        recipe = dataclasses.replace(self, intercept=jnp.mean(given)) if _is_vector(given) else self
+        recipe = (
+            dataclasses.replace(self, intercept=jnp.mean(jnp.asarray(given))) if _is_vector(given) else self
+        )
         common, term, common_sites, coef = recipe._declare(Sites(f"{prefix}common_"))
         sites, has_level = (
             Sites(prefix, scale=common_sites.scale),
@@ -113,11 +115,11 @@ class Recipe:
         return sites.record("scale", jnp.exp(jnp.clip(jnp.exp(magnitude) - jnp.exp(-magnitude), -35, 35)))
 
 
-def _is_vector(setting: Hyperparameter | None) -> bool:
+def _is_vector(setting: Any) -> TypeGuard[Array]:
     return not isinstance(setting, dist.Distribution) and np.ndim(setting) > 0
 
 
-def _pick(setting: Hyperparameter | None, plate: Plate, index: Array) -> Hyperparameter | None:
+def _pick(setting: Hyperparameter | None, plate: Plate, index: Array) -> Any:
     """Return one member's setting, if each has its own."""
     if not _is_vector(setting):
         return setting

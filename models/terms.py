@@ -113,7 +113,7 @@ class CurveTerm(Term[Geometry]):
         return self.prior.coef(sites, request) / self.coef_scale(sites)
 
     def coef_scale(self, sites: Sites) -> Array | float:
-        """The typical size of the site `coef`. If that is the curve's scale, data do not depend on the scale."""
+        """The typical size of the site `coef`. If it is the curve's scale, that affects only priors."""
         return sites.scale if self.prior.takes_scale and self.shape.is_proportional else 1.0
 
     def place(self, sites: Sites, geometry: Geometry, steps: Array, height: Hyperparameter) -> Array:

@@ -4,20 +4,22 @@
 """
 
 import functools
+import inspect
 import os
+import traceback
 from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import find_top_trace
 
 from constrained_gp._xla import hardware, options
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_BATCHING = "jax._src.interpreters.batching"
 ON = os.environ.get("CONSTRAINED_GP_PLAIN_JAX", "0") == "0"
 try:
     from jax._src.xla_bridge import backends_are_initialized
@@ -78,9 +80,12 @@ def is_traced(value: object) -> bool:
 
 
 def is_left_out_of_vmap(key: Array | None) -> bool:
-    """Whether the innermost transformation is a `vmap`, and all its rows would share this random key."""
-    is_mapping = type(find_top_trace(())).__name__ == "BatchTrace"
-    return key is not None and is_mapping and getattr(key, "batch_dim", None) is None
+    """Whether a program itself has called `vmap`, and all rows of that would share this random key."""
+    callers = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    nearest = next((name for name in callers if name.startswith(("numpyro.", _BATCHING))), "")
+    return nearest == _BATCHING and key is not None and getattr(key, "batch_dim", None) is None
 
 
 def in_double_precision(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -43,10 +43,12 @@ class Polynomials(NamedTuple):
 
     def at(self, x: Tensor, derivative: int, member: Tensor | None = None) -> Tensor:
         """Return a derivative at x, or for -1 the area. A batch gives a last axis, unless `member` picks."""
-        if isinstance(x, np.ndarray):
-            cell = np.asarray(np.searchsorted(self.breaks, x, "right"))
-        else:
-            cell = (x[..., None] >= self.breaks).sum(-1)
+        is_known = isinstance(x, np.ndarray)
+        cell = (
+            np.asarray(np.searchsorted(self.breaks, x, "right"))
+            if is_known
+            else (x[..., None] >= self.breaks).sum(-1)
+        )
         table, xp = self.table[:, 1 + derivative :], namespace(self.table)
         offset = x - namespace(x).asarray(self.origins)[cell]
         if table.ndim == 2:

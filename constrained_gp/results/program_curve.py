@@ -61,7 +61,7 @@ class ProgramCurves(tuple[ProgramCurve, ...]):
         return pd.concat(dict(enumerate(curve.summary(prob) for curve in self)), names=["member", None])
 
     def plot(self, ax: "Axes | None" = None, prob: float = 0.95) -> "Axes":
-        """Draw every member's mean and a band that holds `prob` on `ax`, or on a new figure. Returns the axes."""
+        """Draw every member as `ProgramCurve.plot` does, with the same `ax` and `prob`."""
         ax = plots.axes_or_new(ax)
         for curve in self:
             curve.plot(ax, prob)
@@ -84,7 +84,7 @@ def from_numpyro(mcmc: MCMC, name: str = "", *, family: Family | str = "gaussian
     functions: list[tuple[Function, list[np.ndarray]]] = []
 
     def arrays(key: jax.Array, sites: dict[str, jax.Array]) -> list[list[jax.Array]]:
-        with Collector() as collector, handlers.seed(rng_seed=key), handlers.substitute(data=sites):
+        with (collector := Collector()), handlers.seed(rng_seed=key), handlers.substitute(data=sites):
             mcmc.sampler.model(*mcmc._args, **mcmc._kwargs)
         if name not in collector.functions:
             raise ValueError(
@@ -118,7 +118,7 @@ def from_numpyro(mcmc: MCMC, name: str = "", *, family: Family | str = "gaussian
     if function.plate is None:
         return ProgramCurve(posterior, 0, name or "curve")
     curves = ProgramCurves(ProgramCurve(posterior, at, f"{name}[{at}]") for at in range(function.plate.size))
-    curves.common = function.common and ProgramCurve(posterior, len(curves), name)
+    curves.common = ProgramCurve(posterior, len(curves), name) if function.common else None
     return curves
 
 

@@ -171,7 +171,7 @@ class DirectionBlock(Block):
 
 
 class SpreadBlock(Block[Spreads, tuple[Array, Array], tuple[Array, Array]]):
-    """The spreads of pooled curves. They take part in the joint moves, and the shear takes the scores along."""
+    """The spreads of pooled curves. They join the trajectories, and the shear takes the scores along."""
 
     def __init__(self, curve: TaggedCurve) -> None:
         super().__init__(curve, curve.roles, ())

@@ -76,8 +76,8 @@ def hamiltonian(
         return point, (Outcome(probability, ~(gain > -_DIVERGENCE), value, jnp.sum(kept**2) / 2), verdict)
 
     noise = (jnp.arange(len(log_ratios)) > 0, *normals_and_uniforms(key, len(log_ratios), len(start), 2))
-    point, outcomes = fuse(lambda: lax.scan(trajectory, start, noise))
-    return point, *outcomes
+    point, (outcome, verdicts) = fuse(lambda: lax.scan(trajectory, start, noise))
+    return point, outcome, verdicts
 
 
 def adapt_step_size(step_size: Array, probability: Array, rate: Array) -> Array:

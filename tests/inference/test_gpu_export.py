@@ -2,6 +2,8 @@ from unittest import mock
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
 from constrained_gp import models
@@ -31,6 +33,22 @@ def test_the_whole_sampler_of_fit_lowers_for_cuda(prior, x64):
 
     with mock.patch.object(hardware, "default_device", lambda: mock.Mock(platform="gpu")):
         assert_lowers_for_cuda(chain, np.zeros(2, np.uint32), problem.data)
+
+
+@pytest.mark.slow
+def test_plates_pooling_and_latent_inputs_lower_for_cuda():
+    def model(y):
+        x = X[:, None] + numpyro.sample("offset", dist.Normal(0, 0.1))
+        with numpyro.plate("member", 17):
+            f, g = (models.function(name, num_knots=5, pool=name == "g") for name in "fg")
+        numpyro.sample("y", dist.Normal(f(x) + g.integral(x)), obs=y[:, None])
+
+    def chain(y):
+        kernel = EllipticalSlice(model)
+        return kernel.sample(kernel.init(jax.random.key(0), 50, None, (y,), {}), (y,), {}).z
+
+    with mock.patch.object(hardware, "default_device", lambda: mock.Mock(platform="gpu")):
+        assert_lowers_for_cuda(chain, X)
 
 
 def test_the_relaxed_kernel_lowers_for_cuda():
