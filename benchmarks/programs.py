@@ -4,7 +4,9 @@ examples  Compilation, and the least effective draws per CPU second.
 plates    Compilation for 2 curves and for 100.
 """
 
+import contextlib
 import functools
+import io
 import re
 import time
 from collections.abc import Callable
@@ -15,7 +17,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
-from common import arguments, describe_machine, show
+from common import arguments, cpu_seconds, describe_machine, show
 from numpyro.infer import MCMC, NUTS
 
 from constrained_gp import models
@@ -39,22 +41,23 @@ def measure(
     kernel: Callable, program: Callable, data: tuple, num_chains: int, length: int
 ) -> dict[str, float]:
     """Run `length` iterations of warm-up and as many draws, in float32. Later chains compile nothing."""
-    jax.clear_caches()
-    mcmc = MCMC(kernel(program), num_warmup=length, num_samples=length, progress_bar=False)
+    # With its progress bar off, NumPyro would compile each run again.
+    mcmc = MCMC(kernel(program), num_warmup=length, num_samples=length)
     seconds, chains, diverging = [], [], []
     for seed in range(num_chains):
         start = time.process_time()
-        mcmc.run(jax.random.key(seed), *data)
+        with contextlib.redirect_stderr(io.StringIO()):
+            mcmc.run(jax.random.key(seed), *data)
         chains.append(jax.block_until_ready(mcmc.get_samples()))
         seconds.append(time.process_time() - start)
         diverging.append(np.mean(mcmc.get_extra_fields()["diverging"]))
-    row = {"first": seconds[0], "later": np.mean(seconds[1:]), "diverging": np.mean(diverging)}
+    row = {"seconds a chain": np.mean(seconds[1:]), "diverging": np.mean(diverging)}
     curves = next(name for name in chains[0] if name.endswith("control_points") and "common" not in name)
     for label, name in {"curves": curves, "abilities": "ability"}.items():
         if name in chains[0]:
             ess, r_hat = ess_and_r_hat(np.stack([each[name].reshape(length, -1) for each in chains]))
             row |= {
-                f"{label} ESS/s": np.nanmin(ess) / num_chains / row["later"],
+                f"{label} ESS/s": np.nanmin(ess) / num_chains / row["seconds a chain"],
                 f"{label} R-hat": np.nanmax(r_hat),
             }
     return row
@@ -62,18 +65,20 @@ def measure(
 
 def compilation(kernel: Callable, program: Callable, data: tuple) -> float:
     """The CPU seconds of a run of ten iterations, from empty caches."""
-    return measure(kernel, program, data, 2, 5)["first"]
+    jax.clear_caches()
+    mcmc = MCMC(kernel(program), num_warmup=5, num_samples=5, progress_bar=False)
+    return cpu_seconds(lambda: mcmc.run(jax.random.key(0), *data) or mcmc.get_samples())[1]
 
 
-def examples(names: list[str]) -> None:
+def examples(names: list[str], num_chains: int) -> None:
     for name in names:
         program, data = example(name)
         rows = {
             label: {"compilation": compilation(kernel, program, data)}
-            | measure(kernel, program, data, 4, 500)
+            | measure(kernel, program, data, num_chains, 500)
             for label, kernel in KERNELS.items()
         }
-        table = pd.DataFrame(rows).drop("first")
+        table = pd.DataFrame(rows)
         show(name, table.assign(ratio=table["kernel"] / table["NUTS"]), 3)
 
 
@@ -95,9 +100,10 @@ def plates() -> None:
 if __name__ == "__main__":
     parser = arguments(__doc__, ["examples", "plates"])
     parser.add_argument("--examples", nargs="+", choices=EXAMPLES, default=EXAMPLES)
+    parser.add_argument("--chains", type=int, default=4)
     chosen = parser.parse_args()
     describe_machine()
     if "examples" in chosen.only:
-        examples(chosen.examples)
+        examples(chosen.examples, chosen.chains)
     if "plates" in chosen.only:
         plates()

@@ -81,7 +81,8 @@ def survey(model: Model) -> Layout:
 
     def look() -> tuple[Position, dict[str, Field]]:
         position, fields, trace = {}, {}, handlers.trace(at_start(model)).get_trace()
-        control_points.extend(name for name in trace if name.endswith("control_points"))
+        recorded = (name for name, site in trace.items() if site["type"] == "deterministic")
+        control_points.extend(name for name in recorded if name.endswith("control_points"))
         for name, site in latent_sites(trace).items():
             position[name], frames = unconstrained(site), site["cond_indep_stack"]
             if len(frames) == 1 and -frames[0].dim == len(site["fn"].batch_shape):
@@ -132,18 +133,14 @@ class Program:
         """Return the log prior and the field of one member of a plate, at these sites."""
         trace = _run(self.model, self.direct, position, {})[1]
         tag = next(trace[name]["infer"][TAG] for name in sites)
-        samples = {name: site["value"] for name, site in trace.items() if site["type"] == "sample"}
 
         def model() -> object:
             with handlers.substitute(substitute_fn=others):
                 return tag.member(prefix, index)
 
         def others(site: dict) -> Array | None:
-            return (
-                samples[site["name"]][index]
-                if site["type"] == "sample" and site["name"] not in sites
-                else None
-            )
+            is_latent = site["type"] == "sample" and not site["is_observed"]
+            return trace[site["name"]]["value"][index] if is_latent and site["name"] not in sites else None
 
         log_prior, own = _run(model, [name for name in self.direct if name in sites], sites, {})
         return log_prior, next(own[name]["infer"][TAG].fields[-1] for name in sites)

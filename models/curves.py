@@ -15,7 +15,7 @@ from constrained_gp._xla import is_left_out_of_vmap, is_traced
 from constrained_gp.data import checks
 from constrained_gp.data.columns import ColumnLike, read_column
 from constrained_gp.models import limits, noise
-from constrained_gp.models.functions import NUM_INNOVATIONS, Collector, Function
+from constrained_gp.models.functions import NUM_INNOVATIONS, Collector, Function, check_place, unit_place
 from constrained_gp.models.knots import check_knots, place_knots
 from constrained_gp.models.plates import Plate, outside_plate
 from constrained_gp.models.priors import PRIORS, Prior, Threshold
@@ -24,7 +24,7 @@ from constrained_gp.models.shapes import ShapeLike, read_shape
 from constrained_gp.models.sites import BEYOND, Hyperparameter, Sites
 from constrained_gp.models.terms import CurveTerm, Geometry
 from constrained_gp.numerics import spline
-from constrained_gp.numerics.arrays import Tensor, look_up, namespace
+from constrained_gp.numerics.arrays import look_up
 
 
 def function(
@@ -165,10 +165,10 @@ def varying_noise(
         knots: As for `function`.
     """
     (low, high), unit = _read_knots(knots, None, domain, Threshold.num_knots)
-    points: Tensor = jnp.asarray(x) if is_traced(x) else np.asarray(x, float)
-    if isinstance(points, np.ndarray):
-        checks.check_finite("x", points)
-    design = spline.locate(namespace(points).asarray((points - low) / (high - low)), unit)
+    place = unit_place(x, (low, high))
+    if isinstance(place, np.ndarray):
+        check_place(place, domain is None and knots is None)
+    design = spline.locate(place, unit)
     shifts = noise.log_shift(jnp.zeros(()), noise.wave_weights(f"{name}_", False), 0.0, len(unit) - 1)
     return jnp.exp(look_up(shifts, design.cell))
 

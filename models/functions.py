@@ -16,7 +16,7 @@ from constrained_gp.data import checks
 from constrained_gp.models.extrapolation import Innovations, extend, kept_bounds, knots_past
 from constrained_gp.models.plates import Plate
 from constrained_gp.models.terms import CurveTerm
-from constrained_gp.numerics.arrays import DENSE_LIMIT, Tensor, namespace
+from constrained_gp.numerics.arrays import DENSE_LIMIT, Tensor
 from constrained_gp.numerics.polynomials import Polynomials
 
 # The cells past each end, as shares of the domain. After the last, the curve goes on straight.
@@ -85,9 +85,8 @@ class Function:
 
     def _at(self, x: ArrayLike, member: ArrayLike | None, derivative: int) -> Array:
         (low, high), points = self.domain, self.sites["control_points"]
-        place: Tensor = jnp.asarray(x, float) if is_traced(x) else np.asarray(x, float)
-        place, unit = namespace(place).asarray((place - low) / (high - low)), (high - low) ** -derivative
-        is_inside = isinstance(place, np.ndarray) and self._check_place(place)
+        place, unit = unit_place(x, self.domain), (high - low) ** -derivative
+        is_inside = isinstance(place, np.ndarray) and check_place(place, self.has_default_domain)
         if self.plate is None and member is not None:
             raise ValueError("This curve is in no plate, so it has no members. Pass only x.")
         basis, terms = self._basis(is_inside)
@@ -112,18 +111,25 @@ class Function:
         weights = jnp.concatenate([points[0][..., :1], *(jnp.diff(each) for each in points)], -1)
         return Polynomials.basis(*knots), weights
 
-    def _check_place(self, place: np.ndarray) -> bool:
-        """Return whether all of it lies in the domain."""
-        checks.check_finite("x", place)
-        num_outside = np.sum((place < 0) | (place > 1))
-        # Forecasts are drawn under a seed. With none, these are the data of a fit.
-        is_fitting = not any(isinstance(each, handlers.seed) for each in _PYRO_STACK)
-        if self.has_default_domain and is_fitting and num_outside > max(place.size / 2, 4):
-            raise ValueError(
-                f"x runs from {place.min():g} to {place.max():g}, mostly outside the domain, which by "
-                "default is (0, 1). Pass domain=(low, high)."
-            )
-        return not num_outside
+
+def unit_place(x: ArrayLike, domain: tuple[float, float]) -> Tensor:
+    """Return x on the scale where the domain is [0, 1], as NumPy's array if it is known."""
+    xp, (low, high) = jnp if is_traced(x) else np, domain
+    return xp.asarray((xp.asarray(x, float) - low) / (high - low))
+
+
+def check_place(place: np.ndarray, has_default_domain: bool) -> bool:
+    """Return whether all of x, scaled to the domain, lies in it."""
+    checks.check_finite("x", place)
+    num_outside = np.sum((place < 0) | (place > 1))
+    # Forecasts are drawn under a seed. With none, these are the data of a fit.
+    is_fitting = not any(isinstance(each, handlers.seed) for each in _PYRO_STACK)
+    if has_default_domain and is_fitting and num_outside > max(place.size / 2, 4):
+        raise ValueError(
+            f"x runs from {place.min():g} to {place.max():g}, mostly outside the domain, which by default "
+            "is (0, 1). Pass domain=(low, high)."
+        )
+    return not num_outside
 
 
 def _read_member(member: ArrayLike | None, plate: Plate, shape: tuple[int, ...]) -> Tensor:

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from constrained_gp._xla import hardware, options
+from constrained_gp._xla import options
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -62,7 +62,7 @@ def jit_across_data(function: Callable[..., Result], executables: dict) -> Calla
     """Like `jax.jit`. Functions that differ only in the arrays that they close over share `executables`."""
     if not ON:
         return jax.jit(function)
-    return staging.jit_across_data(function, executables, lambda: compiler_options(hardware.default_device()))
+    return staging.jit_across_data(function, executables, compiler_options)
 
 
 def compiler_options(device: jax.Device) -> dict | None:

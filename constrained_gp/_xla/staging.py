@@ -13,6 +13,7 @@ from jax.core import Tracer, eval_jaxpr
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
+from constrained_gp._xla.hardware import default_device
 from constrained_gp._xla.options import IS_TESTED_JAX
 
 Result = TypeVar("Result")
@@ -108,7 +109,7 @@ def fuse(loop: Callable[[], Result]) -> Result:
 
 
 def jit_across_data(
-    function: Callable[..., Result], executables: dict, options: Callable[[], dict | None]
+    function: Callable[..., Result], executables: dict, options: Callable[[jax.Device], dict | None]
 ) -> Callable[..., Result]:
     """Compile `function` with its constants as arguments, unless `executables` has the same code."""
     ready: dict[object, tuple] = {}
@@ -120,8 +121,9 @@ def jit_across_data(
         if (signature := (tree, *map(jax.typeof, leaves))) not in ready:
             traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
             lowered = jax.jit(functools.partial(eval_jaxpr, traced.jaxpr)).lower(traced.consts, *leaves)
-            if (code := hashlib.sha256(lowered.as_text().encode()).digest()) not in executables:
-                executables[code] = lowered.compile(options())
+            device = default_device()
+            if (code := (hashlib.sha256(lowered.as_text().encode()).digest(), device)) not in executables:
+                executables[code] = lowered.compile(options(device))
             ready[signature] = executables[code], traced.consts, jax.tree.structure(shapes)
         executable, constants, structure = ready[signature]
         return jax.tree.unflatten(structure, executable(constants, *leaves))

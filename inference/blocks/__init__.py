@@ -26,7 +26,7 @@ def blocks_for(layout: Layout, relaxation: float | None) -> tuple[Block, ...]:
                 blocks.append(RelaxedBlock(curve, relaxation))
             case OrthantField() if "theta" in curve.roles:
                 blocks.append((LocalBlock if {"lam", "tau"} <= set(curve.roles) else OrthantBlock)(curve))
-            case Spreads():
+            case Spreads(counts=counts) if len(counts) == len(curve.roles):
                 blocks.append(SpreadBlock(curve))
             case _ if DIRECTION in curve.roles:
                 blocks.append(DirectionBlock(curve, (), ()))

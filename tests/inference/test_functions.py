@@ -10,6 +10,7 @@ from monte_carlo import assert_agree, from_chains, from_weighted
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer import MCMC, Predictive, init_to_value
 from numpyro.infer.util import potential_energy
+from random_walk import RandomWalk
 from scipy import stats
 
 import constrained_gp as cgp
@@ -101,6 +102,24 @@ def test_an_init_strategy_is_followed():
         jax.random.key(0), 10, None, sales(0), {}
     )
     assert (np.exp(state.z["sigma"]), state.z["f_intercept"]) == pytest.approx((700, 19_000), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"prior": RandomWalk(), "shape": "monotone"}, {"prior": "global_local", "nu": 1, "length_scale": 0.3}],
+    ids=["own", "published"],
+)
+def test_other_priors_take_a_step_in_a_scoped_plate(options):
+    def model():
+        with numpyro.handlers.scope(prefix="lab"), numpyro.plate("member", 3):
+            f = models.function("f", num_knots=5, **options)
+        numpyro.sample("y", dist.Normal(f(X[:, None])), obs=X[:, None])
+
+    def step(key):
+        kernel = EllipticalSlice(model)
+        return kernel.postprocess_fn((), {})(kernel.sample(kernel.init(key, 10, None, (), {}), (), {}).z)
+
+    assert jax.eval_shape(step, jax.random.key(0))["lab/f_control_points"].shape == (3, 6)
 
 
 def importance(model, y, measure):
