@@ -105,14 +105,10 @@ def _eliminate(own: Derivatives, shared: Derivatives, cholesky: Array) -> tuple[
     solved = solve_triangular(cholesky, jnp.concatenate(parts, 2), lower=True)
     pull, to_own, to_shared = jnp.split(solved, [1, 1 + count], 2)
     gradient = own.gradient[:, :count] - (to_own.mT @ pull)[..., 0]
-    curvature, cross = (
-        own.curvature[:, :count, :count] - to_own.mT @ to_own,
-        own.cross[:, :count] - to_own.mT @ to_shared,
-    )
+    curvature = own.curvature[:, :count, :count] - to_own.mT @ to_own
+    own = Derivatives(gradient, curvature, own.cross[:, :count] - to_own.mT @ to_shared)
     left = shared.curvature - jnp.einsum("mei,mej->ij", to_shared, to_shared)
-    return Derivatives(gradient, curvature, cross), Derivatives(
-        shared.gradient - (to_shared * pull).sum((0, 1)), left, left
-    )
+    return own, Derivatives(shared.gradient - (to_shared * pull).sum((0, 1)), left, left)
 
 
 def _roots(curvature: Array, floor: Array) -> tuple[Array, Array]:

@@ -21,6 +21,9 @@ from numpyro.infer.util import log_density
 from scipy.integrate import cumulative_trapezoid
 
 from constrained_gp import models
+from constrained_gp.models.priors import PRIORS
+from constrained_gp.models.shapes import SHAPES
+from constrained_gp.results.paths import Paths
 
 GRID = np.r_[-1e4, np.linspace(-30, 50, 8001), 1e4]
 CASES = [
@@ -74,6 +77,23 @@ def test_traced_and_known_x_follow_one_rule():
     np.testing.assert_allclose(known, traced, atol=1e-6)
     np.testing.assert_allclose(jax.jit(lambda: values(x[1:3]))(), traced[1:3], atol=1e-6)
     assert 0 <= traced.min() <= traced.max() <= 1
+
+
+def test_a_program_forecasts_as_a_fit_would_from_the_same_draws():
+    x, knots = np.array([-0.5, 1.2, 2.0]), np.linspace(0, 1, 64)
+
+    def draw(key):
+        with handlers.seed(rng_seed=key):
+            f = models.function("f", scale=1.0, intercept=0.0)
+        return f(x) - f(x.clip(0, 1)), f.sites
+
+    changes, sites = jax.jit(jax.vmap(draw))(jax.random.split(jax.random.key(0), 8000))
+    sites = {role: np.asarray(draws, float)[None] for role, draws in sites.items()}
+    paths = Paths(SHAPES["increasing"], PRIORS["threshold"], knots, (-np.inf, np.inf), sites)
+    expected = (paths.at(x) - paths.at(x.clip(0, 1)))[0]
+    # Its cells are coarser, and its cap is each draw's own, so the two laws are close but not equal.
+    ours, theirs = (np.quantile(np.abs(each), [0.5, 0.75, 0.95], 0) for each in (changes, expected))
+    np.testing.assert_allclose(ours, theirs, rtol=0.25)
 
 
 def test_members_of_a_plate_are_independent_draws_of_the_prior():
