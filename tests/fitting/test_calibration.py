@@ -86,12 +86,18 @@ def fit_and_problem(**options):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"family": "student_t", "num_knots": 16}, {"prior": "global_shrinkage", "num_knots": 30}],
-    ids=["default", "student_t", "global_shrinkage"],
+    [{"family": "student_t", "num_knots": 16}, {"prior": "global_shrinkage", "num_knots": 30}],
+    ids=["student_t", "global_shrinkage"],
 )
 def test_fit_agrees_with_long_nuts(options, x64):
     found, problem = fit_and_problem(**options)
     assert_agree(found, from_chains(nuts_draws(problem, 1, 4000, dense_mass="prior" in options)))
+
+
+def test_the_default_fit_agrees_with_many_chains_of_nuts(x64):
+    """A chain of NUTS can stick for a long stretch at a sharp curve, and then understates its own error."""
+    found, problem = fit_and_problem()
+    assert_agree(found, from_chains(nuts_draws(problem, 8, 600), batches=24))
 
 
 def test_the_papers_model_agrees_with_many_chains_of_nuts(x64):

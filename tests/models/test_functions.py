@@ -1,5 +1,6 @@
 """`models.function`: what it promises at every x, alone, in a plate and pooled."""
 
+import dataclasses
 import functools
 
 import jax
@@ -85,13 +86,15 @@ def test_a_program_forecasts_as_a_fit_would_from_the_same_draws():
     def draw(key):
         with handlers.seed(rng_seed=key):
             f = models.function("f", scale=1.0, intercept=0.0)
+        # A fit's cap has a floor from all its draws. This floor is higher, so both get the same cap.
+        f = dataclasses.replace(f, sites=f.sites | {"steepest": jnp.maximum(f.sites["steepest"], 100)})
         return f(x) - f(x.clip(0, 1)), f.sites
 
     changes, sites = jax.jit(jax.vmap(draw))(jax.random.split(jax.random.key(0), 8000))
     sites = {role: np.asarray(draws, float)[None] for role, draws in sites.items()}
     paths = Paths(SHAPES["increasing"], PRIORS["threshold"], knots, (-np.inf, np.inf), sites)
     expected = (paths.at(x) - paths.at(x.clip(0, 1)))[0]
-    # Its cells are coarser, and its cap is each draw's own, so the two laws are close but not equal.
+    # Its cells are coarser, so the two laws are close but not equal.
     ours, theirs = (np.quantile(np.abs(each), [0.5, 0.75, 0.95], 0) for each in (changes, expected))
     np.testing.assert_allclose(ours, theirs, rtol=0.25)
 

@@ -22,6 +22,12 @@ BODIES = {
 }
 
 
+@pytest.fixture
+def on_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
 @pytest.mark.parametrize("batched", [False, True])
 @pytest.mark.parametrize("name", BODIES)
 def test_fusing_changes_no_result(name, batched):
@@ -38,7 +44,7 @@ def test_fusing_changes_no_result(name, batched):
 
 @pytest.mark.skipif(not options.IS_TESTED_JAX, reason="the hint is not given")
 @pytest.mark.parametrize(("name", "is_fused"), [("product", True), ("factorisation", False)])
-def test_xla_keeps_a_fused_loop_as_one_call(name, is_fused):
+def test_xla_keeps_a_fused_loop_as_one_call(name, is_fused, on_cpu):
     def loop(x):
         return staging.fuse(lambda: lax.fori_loop(0, 5, lambda _, x: BODIES[name](x), x))
 
@@ -47,7 +53,7 @@ def test_xla_keeps_a_fused_loop_as_one_call(name, is_fused):
 
 
 @pytest.mark.skipif(not options.IS_TESTED_JAX, reason="the hint is not given")
-def test_the_default_fit_fuses_every_loop_but_the_walk(monkeypatch, x64):
+def test_the_default_fit_fuses_every_loop_but_the_walk(monkeypatch, x64, on_cpu):
     """The walk of the hyperparameters factorises a matrix at each step."""
     verdicts, fuse = {}, staging.fuse
 
