@@ -22,11 +22,11 @@ class _CurveEstimator(BaseEstimator):
         *,
         feature: int | None = None,
         options: dict | None = None,
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.shape, self.feature, self.options, self.random_state = shape, feature, options, random_state
 
-    def _fit(self, X: ArrayLike, y: ArrayLike, **fixed: str) -> Self:
+    def _fit(self, X: ArrayLike, y: ArrayLike, **fixed: object) -> Self:
         self.result_ = fit(self._column(np.asarray(X)), y, self.shape, **_options(self) | fixed)
         return self
 
@@ -48,7 +48,7 @@ class ShapeRegressor(RegressorMixin, _CurveEstimator):
         shape: The curve's shape.
         feature: The position of the column to use, if X has several.
         options: Any further options of `fit`, such as ``{"family": "poisson"}``.
-        random_state: The seed.
+        random_state: The seed, or a `RandomState` that draws it.
     """
 
     def __sklearn_tags__(self) -> Tags:
@@ -57,8 +57,10 @@ class ShapeRegressor(RegressorMixin, _CurveEstimator):
         tags.regressor_tags.poor_score = True
         return tags
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        return self._fit(*validate_data(self, X, y, y_numeric=True, ensure_min_samples=3))
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """`sample_weight` holds precision weights, as `weights` does for `fit`."""
+        X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=3)
+        return self._fit(X, y, **{} if sample_weight is None else {"weights": _weights(sample_weight, y)})
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         return self._mean(X)
@@ -75,14 +77,19 @@ class ShapeClassifier(ClassifierMixin, _CurveEstimator):
         tags.classifier_tags.multi_class, tags.classifier_tags.poor_score = False, True
         return tags
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """`sample_weight` counts the cases that each row stands for."""
         X, y = validate_data(self, X, y, ensure_min_samples=3)
         if (kind := type_of_target(y, "y", raise_unknown=True)) != "binary":
             raise ValueError(f"Only binary classification is supported. The target is {kind}.")
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class.")
-        return self._fit(X, codes, family="bernoulli")
+        if sample_weight is None:
+            return self._fit(X, codes, family="bernoulli")
+        cases = _weights(sample_weight, y)
+        checks.check_all(cases == np.round(cases), cases, "sample_weight counts cases, so it must be whole")
+        return self._fit(X, codes * cases, family="binomial", trials=cases)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         probability = self._mean(X)
@@ -98,10 +105,12 @@ class SparseRegressor(RegressorMixin, BaseEstimator):
 
     Args:
         options: Any options of `fit_sparse`. Columns to `keep` are given by position.
-        random_state: The seed.
+        random_state: The seed, or a `RandomState` that draws it.
     """
 
-    def __init__(self, *, options: dict | None = None, random_state: int = 0) -> None:
+    def __init__(
+        self, *, options: dict | None = None, random_state: int | np.random.RandomState | None = 0
+    ) -> None:
         self.options, self.random_state = options, random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -116,5 +125,14 @@ class SparseRegressor(RegressorMixin, BaseEstimator):
         return validate_data(self, X, reset=False) @ self.coef_ + self.intercept_
 
 
+def _weights(sample_weight: ArrayLike, y: ArrayLike) -> np.ndarray:
+    weights = np.asarray(sample_weight, float)
+    if weights.shape != np.shape(y) or not weights.any():
+        raise ValueError("sample_weight needs one weight for each row, and they cannot all be zero.")
+    return weights
+
+
 def _options(estimator: BaseEstimator) -> dict:
-    return {"progress_bar": False, "seed": estimator.random_state or 0} | (estimator.options or {})
+    state = estimator.random_state
+    seed = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state or 0
+    return {"progress_bar": False, "seed": seed} | (estimator.options or {})

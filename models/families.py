@@ -24,6 +24,7 @@ from constrained_gp.data.columns import ColumnLike
 from constrained_gp.models.choice import Choice
 from constrained_gp.models.links import IDENTITY, LINK_SPREAD, LOG, LOGIT, Link, Scale
 from constrained_gp.models.sparse import error_law
+from constrained_gp.numerics import tails
 from constrained_gp.numerics.arrays import Draws, Tensor, Values, namespace
 
 
@@ -64,6 +65,10 @@ class Family(Choice):
         """Any part of the log density that depends on the data alone."""
         return 0 * y
 
+    def log_tail(self, y: Tensor, law: Law, side: Tensor) -> Tensor:
+        """The log probability of a response above y where `side` is 1, and below it where it is -1."""
+        raise NotImplementedError
+
     @abstractmethod
     def spread(self, law: Law) -> Tensor:
         """Return the scale of each response's noise, per unit of trials or exposure."""
@@ -79,6 +84,11 @@ class Family(Choice):
     def derive(self, parameters: Values) -> dict[str, Tensor]:
         """Return any sites that `declare` returned in another form."""
         return {}
+
+    def standard(self, y: Tensor, law: Law) -> Tensor:
+        """For a `Location`, the noise in units of its scale."""
+        xp = namespace(law.eta)
+        return (y - law.eta) * (xp.sqrt(law.size) * xp.exp(-law.log_noise))
 
     def residual(self, y: Tensor, law: Law) -> Tensor:
         """Return a residual with a mean of zero and light tails, for checks of the fit."""
@@ -152,17 +162,16 @@ class Location(Family):
         return Scale.of(y)
 
     def residual(self, y: Tensor, law: Law) -> Tensor:
-        return np.clip(self._standard(y, law), -3, 3)
+        return np.clip(self.standard(y, law), -3, 3)
 
     def spread(self, law: Law) -> Tensor:
         return np.exp(law.log_noise) / np.sqrt(law.size)
 
     def log_kernel(self, y: Tensor, law: Law) -> Tensor:
-        return self.log_standard(self._standard(y, law), law.sites) - law.log_noise
+        return self.log_standard(self.standard(y, law), law.sites) - law.log_noise
 
-    def _standard(self, y: Tensor, law: Law) -> Tensor:
-        xp = namespace(law.eta)
-        return (y - law.eta) * (xp.sqrt(law.size) * xp.exp(-law.log_noise))
+    def log_tail(self, y: Tensor, law: Law, side: Tensor) -> Tensor:
+        return tails.log_tail(lambda at: self.log_standard(at, law.sites), self.standard(y, law), side)
 
     def log_constant(self, y: Tensor, size: Tensor) -> Tensor:
         return namespace(y).log(size) / 2
@@ -178,6 +187,9 @@ class Gaussian(Location):
 
     def quantile(self, uniforms: np.ndarray, sites: Values) -> np.ndarray:
         return special.ndtri(uniforms)
+
+    def log_tail(self, y: Tensor, law: Law, side: Tensor) -> Tensor:
+        return _modules(law.eta)[1].log_ndtr(-side * self.standard(y, law))
 
 
 class StudentT(Location):
@@ -223,6 +235,12 @@ class Symmetric(Location):
     def quantile(self, uniforms: np.ndarray, sites: Values) -> np.ndarray:
         return error_law.Mixture.of(sites).quantile(uniforms)
 
+    def log_tail(self, y: Tensor, law: Law, side: Tensor) -> Tensor:
+        (xp, functions), limit = _modules(law.eta), -side * self.standard(y, law)
+        weights, centres, scales = (part[..., None] for part in error_law.Mixture.of(law.sites).normals())
+        logs = xp.log(weights + 1e-300) + functions.log_ndtr((limit[..., None, :] - centres) / scales)
+        return functions.logsumexp(logs, -2)
+
     def noise_variance(self, sites: Draws) -> Tensor:
         return error_law.Mixture.of(sites).variance()
 
@@ -252,6 +270,16 @@ class Gamma(Family):
 
     def log_constant(self, y: Tensor, size: Tensor) -> Tensor:
         return -namespace(y).log(y)
+
+    def log_tail(self, y: Tensor, law: Law, side: Tensor) -> Tensor:
+        xp = namespace(law.eta)
+        unit = xp.exp(law.log_noise) / xp.sqrt(law.size)
+
+        def log_density(at: Tensor) -> Tensor:
+            # The kernel is the density of log y. The cap is far past any mass, and stops an overflow.
+            return self.log_kernel(np.ones(()), law._replace(eta=-xp.minimum(unit * at, 200))) + xp.log(unit)
+
+        return tails.log_tail(log_density, (xp.log(y) - law.eta) / unit, side)
 
     def draw(self, rng: Generator, law: Law, common: bool) -> Tensor:
         shape = law.size * np.exp(-2 * law.log_noise)

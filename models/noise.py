@@ -1,4 +1,4 @@
-"""The size of the noise, for a standardised response."""
+"""The size of the noise and its dependence, for a standardised response."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -7,8 +7,9 @@ import numpyro.distributions as dist
 from jax import Array
 
 from constrained_gp import _xla
+from constrained_gp.models.families import Law
 from constrained_gp.models.sites import TAG, Tag
-from constrained_gp.numerics.arrays import Tensor
+from constrained_gp.numerics.arrays import Tensor, namespace
 
 # Noise-free data would otherwise pin the curve so hard that no chain could move.
 FLOOR = 1e-3
@@ -38,6 +39,18 @@ def log_shift(log_size: Tensor, weights: Tensor, floor: Tensor | float, num_cell
     waves = np.cos(np.pi * np.outer((np.arange(num_cells) + 0.5) / num_cells, order))
     shift = (waves / np.maximum(order, 1) ** 1.5) @ weights
     return floored(log_size + shift, floor) - floored(log_size, floor)
+
+
+def correlation() -> Array:
+    """Declare the correlation of neighbouring rows' noise."""
+    return numpyro.sample("correlation", dist.Uniform(-1.0, 1.0))
+
+
+def conditional(law: Law, mean: Tensor, variance: Tensor) -> Law:
+    """Return a normal law, given that its standardised noise has this mean and variance."""
+    xp = namespace(law.eta)
+    eta = law.eta + mean * xp.exp(law.log_noise) / xp.sqrt(law.size)
+    return law._replace(eta=eta, log_noise=law.log_noise + xp.log(variance) / 2)
 
 
 def excused(num_repeats: Tensor, log_noise: Tensor, shift: Tensor) -> Array:

@@ -32,7 +32,8 @@ class RegressionData(NamedTuple):
     constants: tuple  # for each term
     num_rows: Tensor
     offset: float
-    noise_floor: float
+    noise_floor: float  # or its whole size, if that is known
+    censored: Rows | None = None  # these are not among `rows`
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Regression:
     terms: tuple[Term, ...]  # the curves first
     family: Family
     varying_noise: bool = False
+    known_noise: bool = False
+    is_dependent: bool = False  # whether the noise is AR(1)
 
     def __post_init__(self) -> None:
         if isinstance(self.family, Location) != (self.family.link is IDENTITY):
@@ -65,34 +68,51 @@ class Regression:
         offset: float = 0.0,
         limits: Limits = Limits(),  # noqa: B008
         repeats: np.ndarray | None = None,
-        resolution: float = 0.0,
+        floor: float = noise.FLOOR,
+        sides: np.ndarray | None = None,
+        previous: np.ndarray | None = None,
     ) -> RegressionData:
         """Reduce rows, sorted so that ties are adjacent, to what the likelihood needs.
 
-        `repeats` marks rows that say nothing of the noise's size, and y is rounded to `resolution`.
+        `repeats` marks rows that say nothing of the noise's size, which is at least `floor`. `sides`
+        marks censored rows, and `previous` holds the row whose noise each one follows, or -1.
         """
         predictors, offset = predictors.located(knots), np.float64(offset)
         geometries = [Geometry((own - own[0]) / np.ptp(own), limits, offset) for own in knots]
         constants = tuple(term.prepare(predictors, geometries) for term in self.terms)
-        marked = np.zeros(len(y), bool) if repeats is None else repeats
+        every = Rows(predictors._replace(x=()), y, size, np.ones(len(y)), repeats)
+        exact, censored = every, None
+        if previous is not None:
+            exact = every._replace(
+                previous=rows.take(every, previous)._replace(num_rows=1.0 * (previous >= 0))
+            )
+        if sides is not None:
+            exact = rows.take(every, np.flatnonzero(sides == 0))
+            censored = rows.take(every._replace(num_repeats=None, sides=sides), np.flatnonzero(sides))
+        marked = np.zeros(len(exact.y), bool) if exact.num_repeats is None else exact.num_repeats
         reduced: CellStatistics | Rows
-        if len(self.terms) == 1 and self.family.is_gaussian:
-            weights = 1.0 if size is None else size
-            reduced = rows.cell_statistics(predictors.designs[0], y, weights, len(knots[0]), marked)
+        if len(self.terms) == 1 and self.family.is_gaussian and previous is None:
+            design, weights = exact.predictors.designs[0], 1.0 if exact.size is None else exact.size
+            reduced = rows.cell_statistics(design, exact.y, weights, len(knots[0]), marked)
         else:
-            reduced = rows.distinct_rows(predictors._replace(x=()), y, size, self.family.additive, repeats)
-        floor = np.float64(max(noise.FLOOR, resolution / math.sqrt(12)))
-        return RegressionData(reduced, constants, np.array(len(y) - marked.sum(), float), offset, floor)
+            reduced = rows.distinct_rows(exact, self.family.additive)
+        count, censored = (
+            np.array(len(marked) - marked.sum(), float),
+            censored and rows.distinct_rows(censored),
+        )
+        return RegressionData(reduced, constants, count, offset, np.float64(floor), censored)
 
     def __call__(self, data: RegressionData) -> None:
         parameters = self.declare(data)
         flat = numpyro.deterministic("parameters", ravel_pytree(parameters)[0])
         for name, value in self._noise(parameters, data).items():
             numpyro.deterministic(name, value)
-        if isinstance(data.rows, Quadratic):
-            numpyro.factor("y", data.rows.at(flat))
-        else:
-            numpyro.factor("y", self.log_likelihood(parameters, data))
+        fit = (
+            data.rows.at(flat) if isinstance(data.rows, Quadratic) else self.log_likelihood(parameters, data)
+        )
+        if data.censored is not None:
+            fit += self.log_likelihood(parameters, data._replace(rows=data.censored))
+        numpyro.factor("y", fit)
 
     def declare(self, data: RegressionData) -> Values:
         """Declare the priors. Returns what the likelihood takes, in a form that makes it nearly quadratic."""
@@ -103,8 +123,10 @@ class Regression:
             # Separated data leave a curve's size to its prior. This turns Cauchy tails into those of t(4).
             sizes = (jnp.var(parameters[curve.watched]) for curve in self.curves)
             numpyro.factor("size", -1.5 * sum(jnp.log1p(size / 4) for size in sizes))
-        if self.family.noise_name:
+        if self.family.noise_name and not self.known_noise:
             parameters["log_noise_size"] = noise.log_size(data.num_rows)
+        if self.is_dependent:
+            parameters["correlation"] = noise.correlation()
         for curve in self.curves if self.varying_noise else ():
             parameters[curve.prefix + "wave_weights"] = noise.wave_weights(curve.prefix, curve.is_partial)
         return parameters | self.family.declare()
@@ -131,10 +153,18 @@ class Regression:
             excused = noise.excused(data.rows.num_repeats, log_noise, shift)
             return data.rows.log_likelihood(values["control_points"], log_noise + shift) + excused
         assert isinstance(data.rows, Rows)
-        predictors, y, size, num_rows, repeats = data.rows
         scale = Scale(0.0, 1.0) if self.family.link is IDENTITY else Scale(data.offset, LINK_SPREAD)
-        total = self.total(values, predictors)
-        law = self.law(values, predictors, total, np.ones(()) if size is None else size, scale)
+
+        def law_of(own: Rows) -> Law:
+            size = np.ones(()) if own.size is None else own.size
+            return self.law(values, own.predictors, self.total(values, own.predictors), size, scale)
+
+        (_, y, _, num_rows, repeats, sides, previous), law = data.rows, law_of(data.rows)
+        if sides is not None:
+            return num_rows @ self.family.log_tail(y, law, sides)
+        if previous is not None:
+            rho = values["correlation"] * previous.num_rows
+            law = noise.conditional(law, rho * self.family.standard(previous.y, law_of(previous)), 1 - rho**2)
         fit = num_rows @ self.family.log_kernel(y, law)
         return fit if repeats is None else fit + noise.excused(repeats, log_noise, law.log_noise - log_noise)
 
@@ -142,6 +172,8 @@ class Regression:
         """The log of the noise's overall size, and what each curve adds to that in each of its cells."""
         if not self.family.noise_name:
             return {}
+        if self.known_noise:
+            return {"log_noise": jnp.log(data.noise_floor)}
         log_size, floor = parameters["log_noise_size"], data.noise_floor
         sites: dict[str, Tensor] = {"log_noise": noise.floored(log_size, floor)}
         for curve in self.curves if self.varying_noise else ():

@@ -36,7 +36,7 @@ class CellStatistics(NamedTuple):
 
 
 def cell_statistics(
-    design: spline.Design, y: np.ndarray, weights: Tensor | float, num_knots: int, repeats: np.ndarray
+    design: spline.Design, y: Tensor, weights: Tensor | float, num_knots: int, repeats: Tensor
 ) -> CellStatistics:
     def total(values: Tensor) -> np.ndarray:
         return np.bincount(design.cell, weights * values, minlength=num_knots - 1)
@@ -58,22 +58,25 @@ class Rows(NamedTuple):
     size: Tensor | None  # None if it is 1 throughout
     num_rows: Tensor  # how many each stands for; 0 in the filling
     num_repeats: Tensor | None = None  # how many of those say nothing of the noise's size
+    sides: Tensor | None = None  # of censored readings
+    previous: "Rows | None" = None  # those whose noise these follow; `num_rows` is 0 where there is none
 
 
-def distinct_rows(
-    predictors: Predictors, y: np.ndarray, size: np.ndarray | None, additive: bool, repeats: Tensor | None
-) -> Rows:
-    """Collapse tied rows, which must be adjacent, and pad the rest."""
-    keys = jax.tree.leaves(predictors if additive else (predictors, y, size))
-    changes = np.any([np.diff(key.reshape(len(y), -1), axis=0).any(1) for key in keys], 0)
+def take(rows: Rows, index: np.ndarray) -> Rows:
+    return jax.tree.map(lambda values: values[index], rows)
+
+
+def distinct_rows(rows: Rows, additive: bool = False) -> Rows:
+    """Collapse tied rows, which must be adjacent, and pad the rest. If `additive`, y and sizes are summed."""
+    keys = jax.tree.leaves(rows.predictors if additive else rows._replace(num_repeats=None))
+    changes = np.any([np.diff(key.reshape(len(key), -1), axis=0).any(1) for key in keys], 0)
     starts = np.flatnonzero(np.append(True, changes))
-    ones = np.ones_like(y)
-    total = functools.partial(np.add.reduceat, indices=starts, dtype=float)
+    total, first = functools.partial(np.add.reduceat, indices=starts, dtype=float), take(rows, starts)
     if additive:
-        rows = Rows(predictors.take(starts), total(y), total(ones if size is None else size), ones[starts])
+        rows = first._replace(y=total(rows.y), size=total(rows.num_rows if rows.size is None else rows.size))
     else:
-        rows = Rows(predictors.take(starts), y[starts], None if size is None else size[starts], total(ones))
-        rows = rows._replace(num_repeats=None if repeats is None else total(repeats))
+        num_rows, num_repeats = jax.tree.map(total, (rows.num_rows, rows.num_repeats))
+        rows = first._replace(num_rows=num_rows, num_repeats=num_repeats)
     index = np.arange(padded_length(len(starts)))
     rows = jax.tree.map(lambda values: values.take(index, 0, mode="clip"), rows)
     counts = jax.tree.map(lambda count: count * (index < len(starts)), (rows.num_rows, rows.num_repeats))
@@ -82,13 +85,16 @@ def distinct_rows(
 
 def pooled_rows(rows: Rows, bins_per_cell: int) -> Rows:
     """Pool the counts of neighbouring rows of one curve, each pool at its mean place."""
-    predictors, y, size, *_ = jax.tree.map(lambda values: values[rows.num_rows > 0], rows)
+    predictors, y, size, ones, *_ = take(rows, np.flatnonzero(rows.num_rows))
+    assert size is not None
     cell, before, after = predictors.designs[0]
     counts = np.bincount(cell)
     rank = np.arange(len(cell)) - (np.cumsum(counts) - counts)[cell]
     pool = cell * bins_per_cell + rank * bins_per_cell // counts[cell]
     means = (np.bincount(pool, size * term)[pool] / np.bincount(pool, size)[pool] for term in (before, after))
-    return distinct_rows(predictors._replace(designs=(spline.Design(cell, *means),)), y, size, True, None)
+    return distinct_rows(
+        Rows(predictors._replace(designs=(spline.Design(cell, *means),)), y, size, ones), True
+    )
 
 
 def padded_length(count: int, choices: int = 2) -> int:

@@ -26,19 +26,30 @@ _DATES, _DURATIONS = ("datetime64", "datetime", "date"), ("timedelta64", "timede
 
 
 class Axis(NamedTuple):
-    """What a column is called and what it holds. Times are counted in days from `origin`."""
+    """A column's name and kind. Times are counted in days from `origin`, and `levels` from 0."""
 
     name: str
     origin: pd.Timestamp | pd.Timedelta | None = None
+    levels: tuple = ()  # of ordered categories
 
     @property
     def kind(self) -> str:
+        if self.levels:
+            return "ordered categories"
         if isinstance(self.origin, pd.Timestamp):
             return "dates with a time zone" if self.origin.tz else "dates without a time zone"
         return "numbers" if self.origin is None else "durations"
 
     def read(self, data: ColumnLike, role: str = "x", rows: Selection = slice(None)) -> np.ndarray:
         """Return new values on this axis, which must be of its kind."""
+        if self.levels:
+            labels = as_series(data, role).iloc[rows]
+            codes = pd.Index(self.levels, tupleize_cols=False).get_indexer(labels)
+            if np.any(codes < 0):
+                raise ValueError(
+                    f"{role} holds {labels.iloc[codes.argmin()]!r}, which is not one of {self.levels}."
+                )
+            return codes.astype(float)
         column = read_column(data, role, rows)
         if column.axis.kind != self.kind and len(column.values):
             raise TypeError(f"{role} holds {column.axis.kind}, but the fit's {self.name!r} has {self.kind}.")
@@ -46,13 +57,16 @@ class Axis(NamedTuple):
         return _days(as_series(data, role).iloc[rows], self.origin) if is_time else column.values
 
     def restore(self, values: np.ndarray | float) -> Any:
-        """Return a number or a vector in the user's own type."""
+        """Return a number or a vector in the user's own type. Between two levels, that is the later one."""
+        if self.levels:
+            codes = np.ceil(np.nan_to_num(values, nan=-1, posinf=-1, neginf=-1) - 1e-9).astype(int)
+            return np.array([*self.levels, None], object)[codes]
         if self.origin is None:
             return values
         return self.origin + pd.to_timedelta(np.round(np.multiply(values, 86400e6)), unit="us")
 
     def show(self, value: float, digits: int = 4) -> str:
-        return f"{value:.{digits}g}" if self.origin is None else str(self.restore(value))
+        return f"{value:.{digits}g}" if self.kind == "numbers" else str(self.restore(value))
 
     def labels(self, values: np.ndarray) -> list[str]:
         """Show values with enough digits to tell them apart."""
@@ -60,11 +74,11 @@ class Axis(NamedTuple):
         return max(choices, key=lambda labels: len(set(labels)))
 
     def to_record(self) -> list:
-        return [self.name, write_label(self.origin)]
+        return [self.name, write_label(self.origin), *map(write_label, self.levels)]
 
     @staticmethod
     def from_record(record: list) -> "Axis":
-        return Axis(record[0], read_label(record[1]))
+        return Axis(record[0], read_label(record[1]), tuple(map(read_label, record[2:])))
 
 
 class Column(NamedTuple):
@@ -78,10 +92,13 @@ class Column(NamedTuple):
 
 def read_column(data: ColumnLike, role: str, rows: Selection = slice(None), times: bool = True) -> Column:
     """Return the chosen `rows` as a finite vector, named as the user named it, or else after its `role`."""
-    series = as_series(data, role)
+    series = as_column(data, role)
     name = series.name if isinstance(series.name, str) and series.name else role
     label = role if name == role else f"{role} ({name!r})"
     series = series.iloc[rows]
+    if is_categorical(series) and times:
+        checks.check_finite(label, values := np.where(series.isna(), np.nan, series.cat.codes))
+        return Column(Axis(name, levels=tuple(series.cat.categories.tolist())), values)
     if isinstance(series.dtype, pd.PeriodDtype):
         raise TypeError(f"{label} holds periods. Choose a moment in each, as with .dt.to_timestamp().")
     kind, origin = pd.api.types.infer_dtype(series), None
@@ -92,7 +109,8 @@ def read_column(data: ColumnLike, role: str, rows: Selection = slice(None), time
             if isinstance(value, _NOT_NUMBERS) or not hasattr(value, "__float__"):
                 raise TypeError(
                     f"{label} must hold real numbers, but holds {value!r}. "
-                    "Convert it first, for example with pandas.to_numeric() or pandas.to_datetime()."
+                    "Convert it first, for example with pandas.to_numeric() or pandas.to_datetime(), or "
+                    "to an ordered Categorical if it is a predictor with levels."
                 )
         series = pd.Series(np.where(series.isna(), np.nan, series.to_numpy(object)).astype(float))
     values = series.to_numpy(float, copy=True, na_value=np.nan) if origin is None else _days(series, origin)
@@ -160,6 +178,17 @@ def check_paired(given: Mapping[str, ColumnLike]) -> int:
 def indexed_like(table: pd.DataFrame, data: object) -> pd.DataFrame:
     """Give a table the index of the pandas object that it answers."""
     return table.set_axis(data.index) if isinstance(data, _PANDAS) else table
+
+
+def as_column(data: Any, role: str) -> pd.Series:
+    """As `as_series`, but ordered categories of text or intervals keep their order."""
+    series, dtype = as_series(data, role), getattr(data, "dtype", None)
+    # Polars calls them an Enum.
+    if dtype is not None and (getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"):
+        levels = list(dtype.categories)
+        if any(isinstance(level, str | pd.Interval) for level in levels):
+            return series.astype(pd.CategoricalDtype(levels, ordered=True))
+    return series
 
 
 def as_series(data: Any, role: str) -> pd.Series:

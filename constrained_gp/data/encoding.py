@@ -31,6 +31,11 @@ class Variable(NamedTuple):
         column = read_column(data, self.column, rows, times=self.transform is None)
         if self.transform is None:
             return column
+        if self.transform in ("log", "log2", "log10") and np.any(column.values == 0):
+            raise ValueError(
+                f"{self.name} is infinite where {self.column!r} is 0. In a shaped term, use {self.column!r} "
+                "itself: the knots follow log-spaced doses, and the controls stay in. Elsewhere, try log1p."
+            )
         with np.errstate(all="ignore"):
             return read_column(TRANSFORMS[self.transform](column.values), self.name)
 
@@ -181,5 +186,5 @@ def column_of(frame: FrameLike, name: str) -> ColumnLike:
 
 
 def named_sizes(frame: FrameLike, sizes: Mapping[str, ColumnLike | None]) -> dict[str, ColumnLike | None]:
-    """Look up those of `trials`, `exposure` and `weights` that name a column."""
+    """Look up those options, such as `weights`, that name a column."""
     return {key: column_of(frame, size) if isinstance(size, str) else size for key, size in sizes.items()}

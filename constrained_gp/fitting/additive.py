@@ -4,24 +4,26 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from constrained_gp.data.columns import FrameLike, as_series
 from constrained_gp.data.encoding import column_names, column_of, named_sizes
 from constrained_gp.data.formula import parse
-from constrained_gp.fitting.backends import solve
 from constrained_gp.fitting.backends.mcmc import progress_bar
 from constrained_gp.fitting.backends.problem import RegressionProblem
 from constrained_gp.fitting.defaults import mean_spread, read_knots, read_link, read_noise
+from constrained_gp.fitting.dependence import as_chosen, solve_with_dependence
 from constrained_gp.fitting.fit_warnings.regression import fit_warnings
 from constrained_gp.fitting.formula_terms import check_roles, encode
 from constrained_gp.fitting.options import RegressionOptions, takes
-from constrained_gp.fitting.response import check_dropped, check_response, read_sizes
+from constrained_gp.fitting.response import check_dropped, check_response, read_details
 from constrained_gp.models.families import FAMILIES, Family
 from constrained_gp.models.priors import PRIORS, Prior
 from constrained_gp.models.regression import Regression
 from constrained_gp.models.shapes import SHAPES, Shape, read_shape
 from constrained_gp.models.terms import CurveTerm, other_terms
 from constrained_gp.results.formula_fit import FormulaFit
-from constrained_gp.results.posterior import Observed
+from constrained_gp.results.observed import Observed
 
 # Each curve's share of the default number of knots, if there are several.
 _SHARED_DETAIL = 0.625
@@ -40,8 +42,8 @@ def fit_formula(
             be inside log, log2, log10, log1p or sqrt. The text is never evaluated.
         frame: A pandas or polars data frame, or a dict of columns.
         custom: Shapes and priors of your own, which the formula may then call by their `name`.
-        **options: Those of `RegressionOptions` and `SamplingOptions`. `weights`, `trials` and `exposure`
-            may name columns.
+        **options: Those of `RegressionOptions` and `SamplingOptions`. Those with a value for each row,
+            such as `weights`, `sd` and `censored`, may name columns.
     """
     chosen = RegressionOptions(**options)
     shapes = SHAPES | {each.name: each for each in custom if isinstance(each, Shape)}
@@ -50,12 +52,20 @@ def fit_formula(
     if chosen.link == "hazard":
         raise ValueError("link='hazard' is for one curve: a formula's terms add in log odds. Leave it out.")
     used = {repr(name): column_of(frame, name) for name in check_roles(parsed)}
-    rows, size = kept = read_sizes(family, named_sizes(frame, chosen.sizes), used)
-    check_dropped(family, y := column_of(frame, parsed.response.column), kept)
-    check_response(family, response := parsed.response.read(frame, rows), size)
+    rows, size, sd, sides, known_noise = kept = read_details(family, named_sizes(frame, chosen.details), used)
+    if parsed.response.transform and (sd is not None or known_noise):
+        raise ValueError(
+            f"Summaries do not combine with {parsed.response.name}. Give all of them on one scale."
+        )
+    check_dropped(family, y := column_of(frame, parsed.response.column), rows)
+    check_response(family, response := parsed.response.read(frame, rows), kept)
 
-    encoding = encode(parsed, frame, rows)
-    observed = Observed(predictors := encoding.predictors(frame, rows), response, size)
+    # A summary counts as its readings would.
+    encoding = encode(
+        parsed, frame, rows if sd is None else np.repeat(np.asarray(rows), np.asarray(size, int))
+    )
+    observed = Observed(encoding.predictors(frame, rows), response, size, sd, sides)
+    predictors = observed.readings().predictors
     axes = [term.axis._replace(name=term.name) for term in encoding.shaped]
     written, curves, knots = {term.variable: term for term in parsed.shaped}, [], []
     for index, term in enumerate(encoding.shaped):
@@ -65,12 +75,12 @@ def fit_formula(
         curves.append(CurveTerm(shape, prior, link, f"curve{index}_", index, term.by is not None))
         count, detail = own.get("num_knots", chosen.num_knots), _SHARED_DETAIL if encoding.shaped[1:] else 1
         knots.append(read_knots(axes[index], x, prior, own.get("domain"), count, detail=detail))
-    varies = read_noise(chosen.noise, family, Prior.read(chosen.prior, priors))
-    model = Regression((*curves, *other_terms(predictors, mean_spread(family))), family, varies)
-    problem = RegressionProblem(model, observed, knots)
+    varies = read_noise(chosen.noise, family, Prior.read(chosen.prior, priors), known_noise)
+    model = Regression((*curves, *other_terms(predictors, mean_spread(family))), family, varies, known_noise)
+    problem = as_chosen(RegressionProblem(model, observed, knots), chosen.noise)
     with progress_bar(chosen) as bar:
-        ((_, run),) = solve(chosen, [problem], bar)
-    posterior = problem.posterior(run.sites)
+        ((_, problem, run),) = solve_with_dependence(chosen, [problem], bar)
+    posterior, observed = problem.posterior(run.sites), problem.observed
     for warning in (*fit_warnings(posterior, observed, axes, as_series(y, "y").index[rows]), *run.doubts):
         warnings.warn(warning, stacklevel=2)
     return FormulaFit(posterior, observed, encoding, formula)

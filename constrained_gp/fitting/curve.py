@@ -7,14 +7,14 @@ import pandas as pd
 
 from constrained_gp.data.columns import Axis, ColumnLike, as_series, read_column
 from constrained_gp.data.predictors import Predictors
-from constrained_gp.fitting.backends import solve
 from constrained_gp.fitting.backends.base import Run
 from constrained_gp.fitting.backends.mcmc import progress_bar
 from constrained_gp.fitting.backends.problem import RegressionProblem
 from constrained_gp.fitting.defaults import mean_spread, read_knots, read_link, read_noise
+from constrained_gp.fitting.dependence import as_chosen, solve_with_dependence
 from constrained_gp.fitting.fit_warnings.regression import fit_warnings
 from constrained_gp.fitting.options import CurveOptions, takes
-from constrained_gp.fitting.response import check_dropped, check_response, read_sizes
+from constrained_gp.fitting.response import check_dropped, check_response, read_details
 from constrained_gp.models import limits
 from constrained_gp.models.families import FAMILIES, Family
 from constrained_gp.models.priors import PRIORS, Prior
@@ -22,7 +22,7 @@ from constrained_gp.models.regression import Regression
 from constrained_gp.models.shapes import Monotone, ShapeLike, read_shape
 from constrained_gp.models.terms import CurveTerm
 from constrained_gp.results.curve_fit import CurveFit
-from constrained_gp.results.posterior import Observed
+from constrained_gp.results.observed import Observed
 
 
 @takes(CurveOptions)
@@ -30,7 +30,8 @@ def fit(x: ColumnLike, y: ColumnLike, shape: ShapeLike = "monotone", **options: 
     """Fit a curve of a known shape to y against x.
 
     Args:
-        x: The predictor: a list, an array or a data frame's column, of numbers, dates or durations.
+        x: The predictor: a list, an array or a data frame's column, of numbers, dates, durations or
+            ordered categories.
         y: The response, in any units.
         shape: "monotone", whose direction is learnt; "increasing", "decreasing", "convex", "concave",
             "unimodal" (or "peak"), "valley", "s_shaped", "unconstrained" or a `Shape`. A direction pairs with
@@ -45,8 +46,8 @@ def fit(x: ColumnLike, y: ColumnLike, shape: ShapeLike = "monotone", **options: 
     """
     posed = pose(x, y, shape, chosen := CurveOptions(**options))
     with progress_bar(chosen) as bar:
-        ((_, run),) = solve(chosen, [posed.problem], bar)
-    result, found = posed.finish(run)
+        ((_, problem, run),) = solve_with_dependence(chosen, [posed.problem], bar)
+    result, found = posed.finish(problem, run)
     for warning in found:
         warnings.warn(warning, stacklevel=2)
     return result
@@ -59,8 +60,9 @@ class Posed(NamedTuple):
     axis: Axis
     labels: pd.Index
 
-    def finish(self, run: Run) -> tuple[CurveFit, list[Warning]]:
-        posterior, observed = self.problem.posterior(run.sites), self.problem.observed
+    def finish(self, problem: RegressionProblem, run: Run) -> tuple[CurveFit, list[Warning]]:
+        """Return the result of a run on the problem's final form, and its warnings."""
+        posterior, observed = problem.posterior(run.sites), problem.observed
         found = fit_warnings(posterior, observed, [self.axis], self.labels)
         return CurveFit(posterior, observed, self.axis), [*found, *run.doubts]
 
@@ -69,12 +71,13 @@ def pose(x: ColumnLike, y: ColumnLike, shape: ShapeLike, options: CurveOptions) 
     """Check the options and the data of one curve, and reduce its rows."""
     family, bounds = Family.read(options.family, FAMILIES), limits.read_bounds(options.bounds)
     prior = Prior.read(options.prior, PRIORS).with_settings(nu=options.nu, length_scale=options.length_scale)
-    shape, varies = read_shape(shape), read_noise(options.noise, family, prior)
-    kept = read_sizes(family, options.sizes, {"x": x, "y": y})
-    check_dropped(family, y, kept)
+    kept = read_details(family, options.details, {"x": x, "y": y})
+    shape, varies = read_shape(shape), read_noise(options.noise, family, prior, kept.known_noise)
+    check_dropped(family, y, kept.rows)
     (axis, points), response = read_column(x, "x", kept.rows), read_column(y, "y", kept.rows)
-    check_response(family, response, kept.values)
-    through = None
+    check_response(family, response, kept)
+    observed = Observed(Predictors((points,), (None,)), response, kept.size, kept.sd, kept.sides)
+    points, through = points[observed.sources()], None
     if options.through is not None:
         at, height = limits.check_point(options.through, bounds)
         through = (float(axis.read([at], "through")[0]), height)
@@ -83,7 +86,7 @@ def pose(x: ColumnLike, y: ColumnLike, shape: ShapeLike, options: CurveOptions) 
     if shape == Monotone() and through and through[1] in bounds and through[0] in knots[[0, -1]]:
         shape = Monotone(1 if (through[1] == bounds[0]) == (through[0] == knots[0]) else -1)
     link = read_link(options.link, shape, prior, family, points)
-    model = Regression((CurveTerm(shape, prior, link, mean_spread=mean_spread(family)),), family, varies)
-    observed = Observed(Predictors((points,), (None,)), response, kept.values)
-    problem = RegressionProblem(model, observed, [knots], bounds, through)
+    curve = CurveTerm(shape, prior, link, mean_spread=mean_spread(family))
+    model = Regression((curve,), family, varies, kept.known_noise)
+    problem = as_chosen(RegressionProblem(model, observed, [knots], bounds, through), options.noise)
     return Posed(problem, axis, as_series(y, "y").index[kept.rows])

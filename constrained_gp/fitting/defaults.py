@@ -31,14 +31,16 @@ def read_link(link: str | None, shape: Shape, prior: Prior, family: Family, x: n
     return None if is_own else link
 
 
-def read_noise(noise: str | None, family: Family, prior: Prior) -> bool:
+def read_noise(noise: str | None, family: Family, prior: Prior, is_known: bool) -> bool:
     """Return whether the size of the noise varies."""
     if noise is None:
-        return prior.adapts and family.link is IDENTITY
-    checks.check_choice("noise", noise, ("varying", "constant"))
-    if noise == "varying" and family.noise_name is None:
+        return prior.adapts and family.link is IDENTITY and not is_known
+    checks.check_choice("noise", noise, ("varying", "constant", "autocorrelated"))
+    if is_known:
+        raise ValueError("se alone fixes the noise, so it does not combine with noise. Leave that out.")
+    if noise != "constant" and family.noise_name is None:
         raise ValueError(f"family={family.name!r} does not combine with noise: its mean fixes that.")
-    return noise == "varying"
+    return noise != "constant"
 
 
 def mean_spread(family: Family) -> float:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from constrained_gp._xla import hardware
-from constrained_gp.data.columns import ColumnLike, as_series, check_paired, read_labels
-from constrained_gp.fitting.backends import solve
+from constrained_gp.data.columns import ColumnLike, as_column, check_paired, read_labels
 from constrained_gp.fitting.backends.base import ConvergenceWarning
 from constrained_gp.fitting.backends.mcmc import first_run, progress_bar
 from constrained_gp.fitting.curve import Posed, pose
+from constrained_gp.fitting.dependence import solve_with_dependence
 from constrained_gp.fitting.options import CurveOptions, takes
 from constrained_gp.fitting.response import by_row
 from constrained_gp.inference.runtime import compiling, runner
@@ -46,10 +46,10 @@ def fit_many(
         UserWarning: Once, if any group has no fit or has another warning.
     """
     chosen = CurveOptions(**options)
-    given = {"x": x, "y": y} | by_row(chosen.sizes)
+    given = {"x": x, "y": y} | by_row(chosen.details)
     if not check_paired(given | {"by": by}):
         raise ValueError("There are no rows to fit.")
-    columns = {name: as_series(data, name).reset_index(drop=True) for name, data in given.items()}
+    columns = {name: as_column(data, name).reset_index(drop=True) for name, data in given.items()}
     groups = read_labels(by, "by")
     labels, errors, planned = groups.categories.tolist(), [], first_run(chosen, chosen.sampler)
     members = np.split(np.argsort(groups.codes, kind="stable"), np.cumsum(np.bincount(groups.codes))[:-1])
@@ -59,9 +59,9 @@ def fit_many(
 
     def fit_batch(batch: list[tuple[Hashable, Posed]]) -> Iterator[Entry]:
         bar.total -= len(batch) * planned  # a backend counts its own runs
-        for place, run in solve(chosen, [posed.problem for _, posed in batch], bar):
+        for place, problem, run in solve_with_dependence(chosen, [posed.problem for _, posed in batch], bar):
             label, posed = batch[place]
-            fit, found = posed.finish(run)
+            fit, found = posed.finish(problem, run)
             if len(labels) > _MANY_GROUPS:
                 fit = CurveFit(fit._posterior.thinned(_KEPT_DRAWS), fit._observed, posed.axis)
             note, verdict = " ".join(map(str, found)), run.verdict

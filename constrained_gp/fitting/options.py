@@ -69,9 +69,15 @@ class RegressionOptions(SamplingOptions):
             if x has at most 12 values, and otherwise takes the family's own.
         noise: "varying" lets the size of the noise change smoothly with x. It is the default for the first
             three families, but for the published priors; "constant" is the default otherwise.
+            "autocorrelated" is varying noise that is AR(1) along x. Gaussian fits turn to it by default
+            if their residuals are dependent.
         weights: Precision weights: a row's variance is in proportion to 1 / weight. Zero drops the row.
         trials: For the binomial family, where y counts successes.
         exposure: For Poisson and negative binomial counts. The curve is then a rate per unit of it.
+        sd: With `n`, y holds means, and this their readings' standard deviations.
+        n: The number of readings behind each mean.
+        se: Standard errors of y. With `n` they stand for `sd`; alone, they are taken as known.
+        censored: "left", "right" or "none" for each row. Where a reading is censored, y holds its limit.
         num_knots: How many knots to place on the domain.
         sampler: "elliptical"; "thorough", its slower form for very precise data; or "nuts". All are exact.
     """
@@ -83,6 +89,10 @@ class RegressionOptions(SamplingOptions):
     weights: ColumnLike | None = None
     trials: ColumnLike | None = None
     exposure: ColumnLike | None = None
+    sd: ColumnLike | None = None
+    n: ColumnLike | None = None
+    se: ColumnLike | None = None
+    censored: ColumnLike | None = None
     num_knots: int | None = None
     sampler: str = "elliptical"
 
@@ -91,8 +101,10 @@ class RegressionOptions(SamplingOptions):
         checks.check_choice("sampler", self.sampler, ("elliptical", "thorough", "nuts"))
 
     @property
-    def sizes(self) -> dict[str, ColumnLike | None]:
-        return {"weights": self.weights, "trials": self.trials, "exposure": self.exposure}
+    def details(self) -> dict[str, ColumnLike | None]:
+        """The options that may have a value for each row."""
+        names = ("weights", "trials", "exposure", "sd", "se", "n", "censored")
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True, kw_only=True)

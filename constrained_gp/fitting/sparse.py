@@ -25,7 +25,7 @@ from constrained_gp.models.regression import Regression
 from constrained_gp.models.sparse import error_law
 from constrained_gp.models.sparse.regression import size_ratio
 from constrained_gp.numerics.arrays import Draws
-from constrained_gp.results.posterior import Observed
+from constrained_gp.results.observed import Observed
 from constrained_gp.results.sparse_fit import SparseFit
 from constrained_gp.results.sparse_posterior import SparsePosterior, inclusion_by_chain
 

@@ -2,18 +2,21 @@
 
 import math
 import warnings
+import zlib
 
 import numpy as np
 import pandas as pd
 
 from constrained_gp.data import checks
 from constrained_gp.data.columns import Axis, ColumnLike, Place, indexed_like
-from constrained_gp.models.families import draw_uniforms
+from constrained_gp.data.predictors import Predictors
+from constrained_gp.models.families import Law, Location, draw_uniforms
 from constrained_gp.models.links import IDENTITY
+from constrained_gp.numerics import spline
 from constrained_gp.results import bands, doses
 from constrained_gp.results.piecewise import PiecewiseQuadratic
 from constrained_gp.results.posterior import Posterior
-from constrained_gp.results.quantity import Quantity
+from constrained_gp.results.quantity import Quantity, pairing
 
 # At more distinct points of the domain than this, a band is interpolated from this many.
 _FINEST = 2**14 + 1
@@ -27,10 +30,12 @@ class Curve:
     """
 
     def __init__(
-        self, posterior: Posterior, index: int, axis: Axis, x: np.ndarray, offset: np.ndarray | float = 0.0
+        self, posterior: Posterior, index: int, axis: Axis, x: np.ndarray, others: Predictors | None = None
     ) -> None:
+        """`others` is one row that places all other terms, and to which no curve in this x applies."""
         self._posterior, self._paths = posterior, posterior.curves[index]
-        self._axis, self._x, self._offset = axis, x, offset
+        self._axis, self._x, self._others = axis, x, others
+        self._offset = 0.0 if others is None else posterior.total(others)
 
     @property
     def shape(self) -> str:
@@ -73,15 +78,63 @@ class Curve:
         """
         here, there = self._axis.read(x), other._axis.read(x)
         count, pairs = math.prod(self._posterior.shape), np.arange(math.prod(other._posterior.shape))
-        if other._posterior is not self._posterior:
-            # Fits with the same seed have correlated draws.
-            pairs = np.resize(np.random.default_rng(0).permutation(pairs), count)
+        if other._posterior.fingerprint != self._posterior.fingerprint:
+            pairs = np.resize(pairing(0, len(pairs)), count)
 
         def draws_at(rows: np.ndarray) -> np.ndarray:
             theirs = other._at(there[rows]).reshape(-1, len(rows))
             return self._at(here[rows]).reshape(count, -1) - theirs[pairs]
 
         return indexed_like(bands.band(draws_at, np.arange(len(here)), count, prob, simultaneous), x)
+
+    def value(self, x: Place) -> Quantity:
+        """Return the curve at one x."""
+        (at,) = points = self._axis.read([x])
+        return self._number(f"value({self._axis.show(at)})", self._at(points)[..., 0])
+
+    def change(self, start: Place | None = None, end: Place | None = None) -> Quantity:
+        """Return the curve at x = `end`, less that at `start`. The defaults are the ends of the domain."""
+        ends = self._span(start, end)
+        return self._number(f"change({', '.join(self._axis.labels(ends))})", np.diff(self._at(ends))[..., 0])
+
+    def area(self, start: Place | None = None, end: Place | None = None) -> Quantity:
+        """Return the curve's integral from x = `start` to `end`, as for `change`. Times count in days."""
+        ends = self._span(start, end)
+        # Past the domain the pieces widen, so these cuts follow them closely enough.
+        edges = np.unique(
+            np.clip(np.append(self._paths.knots, np.linspace(ends[0], ends[1], 33)), *np.sort(ends))
+        )
+        nodes, weights = np.polynomial.legendre.leggauss(3)
+        total, widths = np.zeros(self._posterior.shape), np.diff(edges) * np.sign(ends[1] - ends[0])
+        for node, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
+            total += self._at(edges[:-1] + node * np.diff(edges)) @ (weight * widths)
+        return self._number(f"area({', '.join(self._axis.labels(ends))})", total)
+
+    def calibrate(self, reading: float, replicates: int = 1) -> Quantity:
+        """Return the x that gave a new `reading`, allowing for its noise. The curve must be monotone.
+
+        If the reading is a mean, `replicates` says of how many. Each has the median weight.
+        """
+        posterior, reading = self._posterior, checks.check_number("reading", reading)
+        replicates = checks.check_count("replicates", replicates, 1, 1000)
+        if not self._paths.shape.is_monotone:
+            raise ValueError(
+                f"With shape={self.shape!r} a reading can come from several x. Fit a monotone curve."
+            )
+        if not isinstance(family := posterior.family, Location):
+            raise ValueError(
+                f"calibrate does not combine with family={family.name!r}. Fit the readings' logs."
+            )
+        # Different readings get independent noise, so that their difference is right too.
+        rng = np.random.default_rng(zlib.crc32(np.float64(reading).tobytes()))
+        uniforms = draw_uniforms(rng, (*posterior.shape, replicates), common=replicates == 1)
+        scores, knots = family.quantile(uniforms, posterior.sites).mean(-1, keepdims=True), self._paths.knots
+        noise = scores * self._noise_at(knots, "calibrate") / posterior.scale.spread
+        _, values, slopes = self._piecewise()
+        noisy = PiecewiseQuadratic(knots, values + noise, slopes + np.gradient(noise, knots, axis=-1))
+        level, direction = posterior.standardise(reading), np.sign(values[..., -1] - values[..., 0])
+        places = np.where(direction * (noisy.values[..., 0] - level) > 0, -np.inf, noisy.crossing(level))
+        return self._quantity(f"calibrate({reading:g})", places)
 
     def crossing(self, level: float) -> Quantity:
         """Return the first x at which the curve reaches `level`."""
@@ -128,22 +181,27 @@ class Curve:
         return self._quantity(f"{name} ({np.median(start):.4g} to {np.median(end):.4g})", places)
 
     def benchmark_dose(
-        self, response: float = 0.1, kind: str | None = None, *, baseline: Place | None = None
+        self, response: float | None = None, kind: str | None = None, *, baseline: Place | None = None
     ) -> Quantity:
         """Return the first x at which the curve has moved from its background by a benchmark response.
 
         The result's `lower_limit()` is the BMDL.
 
         Args:
-            response: The size of the move, in the direction in which the curve goes.
+            response: The size of the move, in the direction in which the curve goes. The default is 0.1,
+                or 1 for "sd".
             kind: "extra" for a share of the way to a probability of 1 or 0, which is the default for
                 probabilities; "relative" for a share of the background, the default otherwise;
-                or "added" for the response's own units.
+                "added" for the response's own units; or "sd" for standard deviations of one reading at
+                the background.
             baseline: The x of the background. It is needed unless the domain starts at dose 0.
         """
         is_risk = self._posterior.family.link.is_probability
         kind = kind or ("extra" if is_risk else "relative")
-        checks.check_choice("kind", kind, ("extra", "relative", "added")[not is_risk :])
+        checks.check_choice(
+            "kind", kind, ("extra", "relative", "added") if is_risk else ("relative", "added", "sd")
+        )
+        response = (1.0 if kind == "sd" else 0.1) if response is None else response
         if not checks.check_number("response", response) > 0:
             raise ValueError(f"response must be positive, got {response!r}.")
         return self._moved("BMD", response, kind, baseline)
@@ -211,8 +269,28 @@ class Curve:
 
     def _at_five_points(self) -> dict[str, np.ndarray]:
         points = self._paths.landmarks(5)
+        points = np.unique(points.round()) if self._axis.levels else points
         names = zip(self._axis.labels(points), np.moveaxis(self._at(points), -1, 0), strict=True)
         return {f"curve({label})": draws for label, draws in names}
+
+    def _span(self, start: Place | None, end: Place | None) -> np.ndarray:
+        given = zip((start, end), ("start", "end"), self._paths.knots[[0, -1]], strict=True)
+        return np.array([own if x is None else self._axis.read([x], role)[0] for x, role, own in given])
+
+    def _noise_at(self, x: np.ndarray, use: str, sd: bool = False) -> np.ndarray:
+        """The scale of one reading's noise, or its standard deviation where the family reports that."""
+        posterior, knots = self._posterior, self._paths.knots
+        if not posterior.model.terms or posterior.model.known_noise:
+            raise ValueError(f"{use} needs the noise of one reading. Use fit, on the rows or with sd and n.")
+        log_noise = posterior.log_noise(self._others)
+        if "noise_shift" in self._paths.sites:
+            cells = spline.locate(np.clip(x, knots[0], knots[-1]), knots).cell
+            log_noise = log_noise + self._paths.sites["noise_shift"][..., cells]
+        law = Law(
+            posterior.scale.restore(self._paths.at(x) + self._offset), np.ones(()), log_noise, posterior.sites
+        )
+        factor = np.sqrt(posterior.family.noise_variance(posterior.sites) if sd else 1.0)
+        return np.broadcast_to(posterior.family.spread(law) * factor[..., None], law.eta.shape)
 
     def _ends(self) -> np.ndarray:
         return np.moveaxis(self._at(self._paths.knots[[0, -1]]), -1, 0)
@@ -262,10 +340,13 @@ class Curve:
                 "no effect, or fit with a domain from 0. If the two levels are known, give them to "
                 "effective_dose(levels=) or crossing()."
             )
-        unit = {"extra": 1 - start if direction > 0 else start, "relative": np.abs(start), "added": 1}[kind]
+        units = {"extra": 1 - start if direction > 0 else start, "relative": np.abs(start), "added": 1}
+        unit = (
+            self._noise_at(np.array([origin]), "kind='sd'", sd=True)[..., 0] if kind == "sd" else units[kind]
+        )
         signs = [direction] if direction else [1, -1]
         places = np.min([self._reaching(start + sign * response * unit, origin) for sign in signs], 0)
-        size = f"{response:g} added" if kind == "added" else f"{100 * response:g}% {kind}"
+        size = f"{response:g} {kind}" if kind in ("added", "sd") else f"{100 * response:g}% {kind}"
         return self._quantity(f"{name} ({size} {['change', 'rise', 'fall'][direction]})", places)
 
     def _reaching(self, level: np.ndarray | float, origin: float | None = None) -> np.ndarray:
@@ -281,4 +362,9 @@ class Curve:
         return np.where(is_passed, -np.inf, pieces.crossing(target))
 
     def _quantity(self, name: str, places: np.ndarray, why_none: str = "") -> Quantity:
-        return Quantity(name, places, self._axis, tuple(self._paths.knots[[0, -1]]), why_none)
+        return Quantity(
+            name, places, self._axis, tuple(self._paths.knots[[0, -1]]), why_none, self._posterior.fingerprint
+        )
+
+    def _number(self, name: str, draws: np.ndarray) -> Quantity:
+        return Quantity(name, draws, _source=self._posterior.fingerprint)

@@ -1,18 +1,20 @@
 """The result of `fit`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from constrained_gp.data import checks
 from constrained_gp.data.columns import Axis, ColumnLike, indexed_like
 from constrained_gp.data.predictors import Predictors
 from constrained_gp.models.choice import Choice
 from constrained_gp.models.families import Location
-from constrained_gp.results import bands, plots
+from constrained_gp.results import bands, curve_plot, plots
 from constrained_gp.results.curve import Curve
-from constrained_gp.results.posterior import Observed, Posterior
+from constrained_gp.results.observed import Observed
+from constrained_gp.results.posterior import Posterior
 from constrained_gp.results.result import Result, Vectors
 from constrained_gp.results.shape_check import ShapeCheck, check_shape
 
@@ -58,46 +60,51 @@ class CurveFit(Curve, Result):
             return indexed_like(self._curve_band(points, prob, derivative, simultaneous), x)
         if derivative:
             raise ValueError('Observations have no derivative. Use kind="curve".')
-        if not isinstance(self._posterior.family, Location) or len(np.unique(size)) != 1:
-            return indexed_like(self._row_band(Predictors((points,), (None,)), prob, size, False), x)
-
-        def responses(at: np.ndarray) -> np.ndarray:
-            return self._posterior.observe(Predictors((at,), (None,)), size[0], 0, True)
-
-        noisy = self._band(responses, points, prob, False, True)
-        return indexed_like(noisy.assign(mean=self._curve_band(points, prob, 0, False)["mean"]), x)
+        return indexed_like(self._observation_band(points, prob, size), x)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Return estimates and diagnostics for the curve at five points, the noise and the hyperparameters.
 
         `intercept` is the curve at the left end, `change` how far it moves over the domain, and
-        `sigma` or `dispersion` the root mean square of the noise's size there. Intervals hold `prob`.
+        `sigma` or `dispersion` the noise of a typical row. If that varies, its least and greatest follow.
+        Intervals hold `prob`.
         """
-        return bands.describe(self._at_five_points() | self._scalars(), prob)
+        return bands.describe(self._at_five_points() | self._scalars(extremes=True), prob)
 
     def check_shape(self) -> ShapeCheck:
         """Test whether the data contradict the shape and the bounds, and say where."""
         return check_shape(self._posterior, self._observed, 0, self._axis)
 
-    def plot(self, ax: "Axes | None" = None, prob: float = 0.95, kind: str = "curve") -> "Axes":
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        prob: float = 0.95,
+        kind: str = "curve",
+        *,
+        xscale: str | None = None,
+        label: str | None = None,
+        color: Any = None,
+        mark: curve_plot.Marks = (),
+    ) -> "Axes":
         """Draw the data, the mean and the band, and return the axes.
 
         Args:
             ax: Where to draw. The default is a new figure.
-            prob: The band's probability.
+            prob: The probability of the band, of error bars and of marks.
             kind: "curve", or "observation" for a band that holds a new response.
+            xscale: "linear" or "log", which keeps a place for dose 0. By default the doses' spacing decides.
+            label: The curve's one entry in the legend. Its points then take its colour.
+            color: Of the curve and its points.
+            mark: Places to draw on the curve, such as an ED50; or functions of the fit that return them.
         """
-        family, observed = self._posterior.family, self._observed
-        grid = self._axis.restore(self._paths.landmarks(400))
-        if kind == "observation" and family.is_count:
-            # Counts are drawn per unit, for a row of the median size.
-            size = np.quantile(observed.sizes(), 0.5, method="lower")
-            band = self.predict(grid, prob, kind=kind, **{family.size_name: size}) / size
-        else:
-            band = self.predict(grid, prob, kind=kind)
-        ax = plots.axes_or_new(ax)
-        plots.scatter(ax, self._axis.restore(self._x), observed.per_unit(family), label="data")
-        plots.line_in_band(ax, grid, band, "posterior mean", f"{100 * prob:g}% {kind} band")
+        family, observed, ax = self._posterior.family, self._observed, plots.axes_or_new(ax)
+        curve_plot.set_scale(ax, self._axis, np.append(self._x, self._paths.knots[0]), xscale)
+        grid, is_alone = curve_plot.grid(ax, self._paths.landmarks(400)), label is None
+        names = ("posterior mean", f"{100 * prob:g}% {kind} band") if is_alone else (str(label),)
+        own = curve_plot.band(ax, self._axis, grid, self._plotted_band(grid, prob, kind), *names, color=color)
+        style = ("0.4" if is_alone and color is None else own, "data" if is_alone else None)
+        curve_plot.rows(ax, self, observed, np.arange(len(self._x)), observed.per_unit(family), prob, *style)
+        curve_plot.marks(ax, self, mark, prob, own, is_alone)
         plots.label(ax, self._axis.name, observed.mean_name(family), legend=True)
         return ax
 
@@ -105,16 +112,55 @@ class CurveFit(Curve, Result):
         curve = f"{self._observed.y.name!r} {self.shape} in {self._axis.name!r}"
         return f"<CurveFit: {curve}, {self.prior} prior, {self._extent()}>"
 
-    def _scalars(self) -> dict[str, np.ndarray]:
+    def _observation_band(self, x: np.ndarray, prob: float, size: np.ndarray) -> pd.DataFrame:
+        if not isinstance(self._posterior.family, Location) or len(np.unique(size)) != 1:
+            return self._row_band(Predictors((x,), (None,)), prob, size, False)
+
+        def responses(at: np.ndarray) -> np.ndarray:
+            return self._posterior.observe(Predictors((at,), (None,)), size[0], 0, True)
+
+        noisy = self._band(responses, x, prob, False, True)
+        return noisy.assign(mean=self._curve_band(x, prob, 0, False)["mean"])
+
+    def _plotted_band(self, x: np.ndarray, prob: float, kind: str) -> pd.DataFrame:
+        checks.check_choice("kind", kind, ("curve", "observation"))
+        table, knots = self._curve_band(x, prob, 0, False), self._paths.knots
+        if kind == "curve":
+            return table
+        # Counts are drawn per unit, for a row of the median size.
+        is_count = self._posterior.family.is_count
+        size = (
+            np.quantile(self._observed.sizes(), 0.5, method="lower")
+            if is_count
+            else self._posterior.unit_size
+        )
+        if self._posterior.model.varying_noise:
+            # The noise steps from cell to cell, so the band's reach is joined between their middles.
+            at = (knots[1:] + knots[:-1]) / 2
+            noisy = self._observation_band(at, prob, np.full(len(at), size)) / (size if is_count else 1)
+            reach = {end: np.interp(x, at, noisy[end] - noisy["mean"]) for end in ("lower", "upper")}
+            return table.assign(**{end: table["mean"] + own for end, own in reach.items()})
+        return self._observation_band(x, prob, np.full(len(x), size)) / (size if is_count else 1)
+
+    def _scalars(self, extremes: bool = False) -> dict[str, np.ndarray]:
         start, end = self._ends()
         own = {"intercept": start, "change": end - start}
-        return own | self._posterior.noise_parameters() | self._posterior.hyperparameters(0)
+        return (
+            own
+            | self._posterior.noise_parameters(self._observed.predictors, extremes)
+            | self._posterior.hyperparameters(0)
+        )
 
     def _vectors(self) -> Vectors:
         # Few enough that ArviZ's plots show every variable.
         points = self._paths.landmarks(11)
-        labels = points if self._axis.origin is None else self._axis.labels(points)
-        return {"curve": ("x", labels, self._at(points))}
+        if self._axis.kind != "numbers":
+            points = np.unique(points.round()) if self._axis.levels else points
+            return {"curve": ("x", self._axis.labels(points), self._at(points))}
+        # Each is rounded to a hundredth of its gap, or finer, so that labels are short.
+        digits = 2 - np.floor(np.log10(np.gradient(points))).astype(int)
+        labels = np.array(list(map(round, points.tolist(), digits.tolist())))
+        return {"curve": ("x", labels, self._at(np.clip(labels, points[0], points[-1])))}
 
     def _to_record(self) -> dict:
         return super()._to_record() | {"kind": "curve", "axis": self._axis.to_record()}

@@ -8,7 +8,8 @@ import xarray as xr
 
 from constrained_gp.numerics.arrays import Draws
 from constrained_gp.results import bands
-from constrained_gp.results.posterior import Observed, Posterior
+from constrained_gp.results.observed import Observed
+from constrained_gp.results.posterior import Posterior
 
 
 def groups(posterior: Posterior, observed: Observed, scalars: Draws, vectors: dict, pointwise: bool) -> dict:
@@ -21,6 +22,9 @@ def groups(posterior: Posterior, observed: Observed, scalars: Draws, vectors: di
     found |= {name: xr.DataArray(draws, dims=dims) for name, draws in scalars.items()}
     constants = {"x": predictors.x[0]} if len(predictors.x) == 1 else {}
     constants |= {} if observed.size is None else {posterior.family.size_name: size}
+    constants |= {
+        name: own for name, own in (("sd", observed.sd), ("censored", observed.sides)) if own is not None
+    }
     # Only NUTS can diverge, but ArviZ's plots look for the field.
     diverging = posterior.sites.get("diverging", np.zeros(posterior.shape, bool))
     datasets = {
@@ -31,9 +35,13 @@ def groups(posterior: Posterior, observed: Observed, scalars: Draws, vectors: di
     }
     datasets = {name: dataset.copy(deep=True) for name, dataset in datasets.items() if dataset}
     if pointwise:
+        following = None
+        if observed.previous is not None:
+            following = np.full(len(y), -1)
+            following[observed.previous[observed.previous >= 0]] = rows[observed.previous >= 0]
         by_row: dict[str, bands.DrawsAt] = {
             "posterior_predictive": lambda at: posterior.observe(predictors.take(at), size[at], at[0], False),
-            "log_likelihood": lambda at: posterior.log_likelihood(predictors.take(at), y[at], size[at]),
+            "log_likelihood": lambda at: posterior.log_likelihood(observed, at, following),
         }
         advice = "Call to_arviz(pointwise=False), or fit with a smaller num_samples."
         for name, draws_at in by_row.items():

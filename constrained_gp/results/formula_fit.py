@@ -13,9 +13,10 @@ from constrained_gp.data.predictors import Predictors
 from constrained_gp.models.choice import Choice
 from constrained_gp.models.links import IDENTITY
 from constrained_gp.numerics.arrays import Draws
-from constrained_gp.results import bands, plots
+from constrained_gp.results import bands, curve_plot, plots
 from constrained_gp.results.curve import Curve
-from constrained_gp.results.posterior import Observed, Posterior
+from constrained_gp.results.observed import Observed
+from constrained_gp.results.posterior import Posterior
 from constrained_gp.results.result import Result, Vectors
 from constrained_gp.results.shape_check import ShapeCheck, check_shape
 
@@ -77,7 +78,7 @@ class FormulaFit(Result):
             index += int(term.by.codes([at[term.by.column]])[0])
         row = terms.predictors({key: [value] for key, value in at.items()}, average=terms.columns() - set(at))
         x = self._observed.predictors.x[index][self._observed.predictors.rows_of(index)]
-        return Curve(self._posterior, index, term.axis, x, self._posterior.total(row))
+        return Curve(self._posterior, index, term.axis, x, row)
 
     def coefficients(self, prob: float = 0.95) -> pd.DataFrame:
         """Return the linear slopes, each level's shift from the first, and the random intercepts.
@@ -101,14 +102,17 @@ class FormulaFit(Result):
             for index, term in enumerate(self._encoding.shaped)
         }
 
-    def plot(self, prob: float = 0.95) -> "Figure":
-        """Return a figure with a panel for each term, the others at their average. Bands hold `prob`."""
+    def plot(self, prob: float = 0.95, *, xscale: str | None = None, mark: curve_plot.Marks = ()) -> "Figure":
+        """Return a figure with a panel for each term, the others at their average.
+
+        `prob`, `xscale` and `mark` are as for `CurveFit.plot`. A function in `mark` gets each curve.
+        """
         names = list(dict.fromkeys(term.variable.name for term in self._encoding.shaped))
         tables = {"coefficient": self._coefficients(), "random intercept": self._effects()}
         tables = {title: quantities for title, quantities in tables.items() if quantities}
         figure, axes = plots.panels(len(names) + len(tables))
         for ax, name in zip(axes, names, strict=False):
-            self._plot_curves(ax, name, prob)
+            self._plot_curves(ax, name, prob, xscale, mark)
         for ax, (title, quantities) in zip(axes[len(names) :], tables.items(), strict=True):
             plots.intervals(ax, bands.describe(quantities, prob), title)
         return figure
@@ -125,23 +129,32 @@ class FormulaFit(Result):
                 raise ValueError(f"There is no {factor.column!r}. For an average group, pass random=False.")
         return self._encoding.predictors(frame, random=random)
 
-    def _plot_curves(self, ax: "Axes", name: str, prob: float) -> None:
-        posterior, observed = self._posterior, self._observed
-        fitted = posterior.scale.restore(posterior.averaged().total(observed.predictors)[0, 0])
-        for index, term in enumerate(self._encoding.shaped):
-            if term.variable.name != name:
-                continue
+    def _plot_curves(
+        self, ax: "Axes", name: str, prob: float, xscale: str | None, mark: curve_plot.Marks
+    ) -> None:
+        posterior, observed, family = self._posterior, self._observed, self._posterior.family
+        fitted = posterior.restore(posterior.averaged().total(observed.predictors)[0, 0])
+        terms = {at: term for at, term in enumerate(self._encoding.shaped) if term.variable.name == name}
+        first = min(terms)
+        x = np.append(observed.predictors.x[first], [posterior.knots[at][0] for at in terms])
+        curve_plot.set_scale(ax, terms[first].axis, x, xscale)
+        for index, term in terms.items():
             curve = self.curve(name, {term.by.column: term.by.levels[term.level]} if term.by else None)
-            grid = posterior.curves[index].landmarks(200)
-            band = curve.predict(term.axis.restore(grid), prob)
+            grid, rows = curve_plot.grid(ax, curve._paths.landmarks(200)), observed.predictors.rows_of(index)
+            band = curve._curve_band(grid, prob, 0, False)
             level = str(term.by.levels[term.level]) if term.by else "posterior mean"
-            colour = plots.line_in_band(ax, term.axis.restore(grid), band, level)
-            if posterior.family.link is IDENTITY:
-                rows = observed.predictors.rows_of(index)
-                x = observed.predictors.x[index][rows]
-                partial = np.interp(x, grid, band["mean"]) + (observed.y.values - fitted)[rows]
-                plots.scatter(ax, term.axis.restore(x), partial, color=colour)
-            plots.label(ax, name, observed.mean_name(posterior.family), legend=term.by is not None)
+            colour, y = (
+                curve_plot.band(ax, term.axis, grid, band, level, color=None),
+                observed.per_unit(family)[rows],
+            )
+            # Under a link there are no partial residuals, so rows are shown only if no other term moves them.
+            if family.link is IDENTITY or len(self._encoding.columns()) == 1 + bool(term.by):
+                y = y + (
+                    np.interp(curve._x, grid, band["mean"]) - fitted[rows] if family.link is IDENTITY else 0
+                )
+                curve_plot.rows(ax, curve, observed, rows, y, prob, colour, None)
+            curve_plot.marks(ax, curve, mark, prob, colour, False)
+            plots.label(ax, name, observed.mean_name(family), legend=term.by is not None)
 
     def _coefficients(self) -> dict[str, np.ndarray]:
         names = self._encoding.linear_names()
@@ -169,7 +182,9 @@ class FormulaFit(Result):
 
     def _scalars(self) -> Draws:
         posterior = self._posterior
-        return {"level": posterior.scale.restore(posterior.sites["level"])} | posterior.noise_parameters()
+        return {"level": posterior.scale.restore(posterior.sites["level"])} | posterior.noise_parameters(
+            self._observed.predictors
+        )
 
     def _vectors(self) -> Vectors:
         tables = [("effect", "term", self._by_term()), ("random_intercept", "group", self._effects())]

@@ -6,22 +6,28 @@ import tempfile
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import fields
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from constrained_gp.data import checks
 from constrained_gp.data.labels import read_label, write_label
+from constrained_gp.results import curve_plot, plots
 from constrained_gp.results.curve_fit import CurveFit
 from constrained_gp.results.posterior import Posterior
 from constrained_gp.results.quantity import Quantity
 from constrained_gp.results.result import Viewable
 
-_PLACES = ("crossing", "effective_dose", "benchmark_dose", "onset", "plateau", "peak")
-_QUESTIONS = (*_PLACES, "probability_flat", "check_shape")
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_PLACES = ("crossing", "effective_dose", "benchmark_dose", "onset", "plateau", "peak", "calibrate")
+_QUESTIONS = (*_PLACES, "value", "change", "area", "probability_flat", "check_shape")
 # Fits past this many bytes wait in a temporary file.
 _IN_MEMORY = 2**28
+# Matplotlib has this many colours.
+_MOST_CURVES = 10
 
 
 class Outcome(NamedTuple):
@@ -110,6 +116,30 @@ class ManyFit(Mapping[Hashable, CurveFit], Viewable):
             message = f"The answers for {num_warned} of {len(summary)} groups have a warning, under `note`."
             warnings.warn(message, checks.DataWarning, stacklevel=2)
         return pd.concat([pd.DataFrame(answers, summary.index), summary], axis=1)
+
+    def plot(
+        self,
+        labels: Iterable[Hashable] | None = None,
+        ax: "Axes | None" = None,
+        *,
+        xscale: str | None = None,
+        **options: Any,
+    ) -> "Axes":
+        """Draw the groups in `labels`, or all. `ax`, `xscale` and `options` are as for `CurveFit.plot`."""
+        if labels is None and len(self) > _MOST_CURVES:
+            raise ValueError(f"{len(self):,} curves are too many for one plot. Pass a list of their labels.")
+        fits = {
+            label: self[label]
+            for label in (self if labels is None else [labels] if isinstance(labels, str) else labels)
+        }
+        if not fits:
+            raise ValueError("labels names no group.")
+        ax, x = plots.axes_or_new(ax), np.concatenate([fit._x for fit in fits.values()])
+        curve_plot.set_scale(ax, next(iter(fits.values()))._axis, x, xscale)
+        xscale = "linear" if ax.get_xscale() == "linear" else None
+        for label, fit in fits.items():
+            fit.plot(ax, xscale=xscale, label=str(label), **options)
+        return ax
 
     def __repr__(self) -> str:
         converged = sum(outcome.converged for outcome in self._outcomes.values())

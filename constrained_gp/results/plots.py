@@ -33,13 +33,21 @@ def panels(count: int) -> tuple["Figure", list["Axes"]]:
 
 
 def scatter(ax: "Axes", x: Points, y: np.ndarray, color: Any = "0.5", label: str | None = None) -> None:
-    many, x = len(y) > 2000, _plottable(x)
+    many, x = len(y) > 2000, plottable(x)
     ax.scatter(x, y, s=2 if many else 12, color=color, alpha=0.6, linewidths=0, rasterized=many, label=label)
 
 
-def line_in_band(ax: "Axes", x: Points, band: pd.DataFrame, label: str, band_label: str | None = None) -> Any:
+def line_in_band(
+    ax: "Axes",
+    x: Points,
+    band: pd.DataFrame,
+    label: str | None = None,
+    band_label: str | None = None,
+    *,
+    color: Any = None,
+) -> Any:
     """Draw a mean and its band, and return their colour."""
-    colour = ax.plot(at := _plottable(x), band["mean"], label=label)[0].get_color()
+    colour = ax.plot(at := plottable(x), band["mean"], label=label, color=color)[0].get_color()
     ax.fill_between(at, band["lower"], band["upper"], color=colour, alpha=0.3, linewidth=0, label=band_label)
     if isinstance(x, pd.TimedeltaIndex):
         ax.xaxis.set_major_formatter(lambda t, _: str((t * _DAY).round("ms")).removeprefix("0 days "))
@@ -70,6 +78,6 @@ def label(ax: "Axes", x: str, y: str, legend: bool = False) -> None:
             text.set_parse_math(False)
 
 
-def _plottable(x: Points) -> Points:
+def plottable(x: Points) -> Points:
     """Matplotlib knows dates but not durations."""
     return x / _DAY if isinstance(x, pd.TimedeltaIndex) else x

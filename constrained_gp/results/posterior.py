@@ -2,15 +2,16 @@
 
 import dataclasses
 import functools
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.special import ndtri
 
-from constrained_gp.data.columns import Axis, Column
 from constrained_gp.data.predictors import Predictors
+from constrained_gp.models import noise
 from constrained_gp.models.choice import Choice
 from constrained_gp.models.families import FAMILIES, Family, Law, draw_uniforms
 from constrained_gp.models.limits import OPEN
@@ -19,40 +20,15 @@ from constrained_gp.models.priors import PRIORS
 from constrained_gp.models.regression import Regression
 from constrained_gp.models.shapes import SHAPES
 from constrained_gp.models.terms import CurveTerm, other_terms
+from constrained_gp.numerics import spline
 from constrained_gp.numerics.arrays import Draws
+from constrained_gp.results.observed import Observed
 from constrained_gp.results.paths import Paths
 from constrained_gp.results.storage import MissingChoiceError
 
 Chosen = TypeVar("Chosen", bound=Choice)
-
-
-class Observed(NamedTuple):
-    """The fitted rows, in the user's order."""
-
-    predictors: Predictors
-    y: Column
-    size: np.ndarray | None  # trials, exposure or weights
-
-    def sizes(self) -> np.ndarray:
-        return np.ones_like(self.y.values) if self.size is None else self.size
-
-    def per_unit(self, family: Family) -> np.ndarray:
-        """The responses on the scale of their mean."""
-        return self.y.values / self.sizes() if family.is_count else self.y.values
-
-    def mean_name(self, family: Family) -> str:
-        """What `per_unit` is called."""
-        unit = {"trials": " per trial", "exposure": " per unit of exposure"}.get(family.size_name, "")
-        return self.y.name + ("" if self.size is None else unit)
-
-    def to_record(self) -> dict:
-        return {"predictors": self.predictors[:4], "y": [self.y.name, self.y.values], "size": self.size}
-
-    @staticmethod
-    def from_record(record: dict) -> "Observed":
-        (x, applies, linear, groups), (name, y) = record["predictors"], record["y"]
-        predictors = Predictors(tuple(x), tuple(applies), linear, tuple(groups))
-        return Observed(predictors, Column(Axis(name), y), record["size"])
+# A censored reading that so many draws do not reach stays at its limit.
+_TRIES = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +59,13 @@ class Posterior:
         low, high = map(self.standardise, self.bounds)
         pairs = zip(self.model.curves, self.knots, strict=True)
         return [Paths(term.shape, term.prior, knots, (low, high), own(term.prefix)) for term, knots in pairs]
+
+    @functools.cached_property
+    def fingerprint(self) -> int:
+        """The same for all copies of these draws, which can then be paired."""
+        return zlib.crc32(
+            self.curves[0].sites["control_points"].tobytes() + repr(tuple(map(float, self.scale))).encode()
+        )
 
     def thinned(self, count: int) -> "Posterior":
         """Evenly spaced draws: at least `count` in all, if there are so many."""
@@ -122,6 +105,12 @@ class Posterior:
         located, total = predictors.located(self.knots), self.total(predictors)
         return self.model.law(self.sites, located, total, size / self.unit_size, self.scale)
 
+    def log_noise(self, row: Predictors | None) -> np.ndarray:
+        """The log of the noise's size on one row, or before any curve adds to it: (chain, draw, 1)."""
+        model = self.model if row else dataclasses.replace(self.model, varying_noise=False)
+        located = row.located(self.knots) if row else Predictors((), ())
+        return np.asarray(model.law(self.sites, located, np.zeros(()), np.ones(()), self.scale).log_noise)
+
     def observe(self, predictors: Predictors, size: np.ndarray, seed: int, common: bool) -> np.ndarray:
         """Draw new responses. Rows of no known group get a new one."""
         law, rng = self.law(predictors, size), np.random.default_rng(seed)
@@ -130,21 +119,66 @@ class Posterior:
             law = law._replace(eta=law.eta + spread * ndtri(draw_uniforms(rng, law.eta.shape, common)))
         return np.asarray(self.family.draw(rng, law, common))
 
-    def log_likelihood(self, predictors: Predictors, y: np.ndarray, size: np.ndarray) -> np.ndarray:
-        law = self.law(predictors, size)
-        return np.add(self.family.log_kernel(y, law), self.family.log_constant(y, law.size))
+    def log_likelihood(
+        self, observed: Observed, rows: np.ndarray, following: np.ndarray | None = None
+    ) -> np.ndarray:
+        """That of each of some rows, given all others. `following` is the inverse of `observed.previous`."""
+        family, y = self.family, observed.y.values
 
-    def noise_parameters(self) -> Draws:
-        """The root mean square of the noise's size over the domains, and any parameter of its law."""
-        own = {name: self.sites[name] for name in self.family.reported}
-        if self.family.noise_name is None:
+        def law_at(at: np.ndarray) -> Law:
+            return self.law(observed.predictors.take(at), observed.sizes()[at])
+
+        law = law_at(rows)
+        if observed.previous is not None and following is not None:
+            rho, neighbours = self.sites["correlation"][..., None], (observed.previous[rows], following[rows])
+            pull = sum((at >= 0) * family.standard(y[at], law_at(at)) for at in neighbours)
+            precision = 1 + rho**2 * (sum(at >= 0 for at in neighbours) - 1)
+            law = noise.conditional(law, rho * pull / precision, (1 - rho**2) / precision)
+        exact = np.add(family.log_kernel(y[rows], law), family.log_constant(y[rows], law.size))
+        if observed.sides is None:
+            return exact
+        return np.where(observed.sides[rows], family.log_tail(y[rows], law, observed.sides[rows]), exact)
+
+    def completed(self, observed: Observed) -> Observed:
+        """Replace each censored reading by a draw past its limit, for checks that need residuals."""
+        if observed.sides is None:
+            return observed
+        rows, y = np.flatnonzero(observed.sides), observed.y.values.copy()
+        law = self.averaged().law(observed.predictors.take(rows), observed.sizes()[rows])
+        rng, is_left = np.random.default_rng(0), np.ones(len(rows), bool)
+        for _ in range(_TRIES):
+            draws = self.family.draw(rng, law, False)[0, 0]
+            fits = is_left & (observed.sides[rows] * (draws - y[rows]) > 0)
+            y[rows[fits]], is_left = draws[fits], is_left & ~fits
+        return observed._replace(y=observed.y._replace(values=y), sides=None)
+
+    def correlation(self) -> float:
+        """The typical correlation of neighbouring rows' noise."""
+        return float(np.median(self.sites.get("correlation", 0.0)))
+
+    def noise_parameters(self, predictors: Predictors | None = None, extremes: bool = False) -> Draws:
+        """The noise's size, as a geometric mean over some rows or else the cells, and its law's parameters.
+
+        With `extremes`, also its least and greatest size on the rows of a single curve, if it varies.
+        """
+        own = {
+            name: self.sites[name] for name in (*self.family.reported, "correlation") if name in self.sites
+        }
+        if (name := self.family.noise_name) is None or self.model.known_noise:
             return own
-        squares = np.exp(2 * self.sites.get("log_noise", 0.0)) * self.family.noise_variance(self.sites)
-        if len(self.curves) == 1 and self.model.varying_noise:
-            shifts, knots = self.curves[0].sites["noise_shift"], self.knots[0]
-            squares = squares * (np.exp(2 * shifts) @ np.diff(knots) / np.ptp(knots))
-        unit = self.scale.spread if self.family.link is IDENTITY else 1.0
-        return {self.family.noise_name: unit * np.sqrt(squares)} | own
+        size = np.exp(self.sites.get("log_noise", 0.0)) * np.sqrt(self.family.noise_variance(self.sites))
+        size, ends = size * (self.scale.spread if self.family.link is IDENTITY else 1.0), {}
+        for index, paths in enumerate(self.curves if self.model.varying_noise else ()):
+            shifts = paths.sites["noise_shift"]
+            shares = np.full(shifts.shape[-1], 1 / shifts.shape[-1])
+            if predictors is not None:
+                cells = spline.locate(predictors.x[index][predictors.rows_of(index)], paths.knots).cell
+                shares = np.bincount(cells, minlength=len(shares)) / predictors.num_rows()
+            if extremes:
+                used = size[..., None] * np.exp(shifts[..., shares > 0])
+                ends = {f"{name}_least": used.min(-1), f"{name}_greatest": used.max(-1)}
+            size = size * np.exp(shifts @ shares)
+        return {name: size} | ends | own
 
     def hyperparameters(self, index: int) -> Draws:
         """Those of one curve's prior that are learnt. They have no units, and stay as sampled."""
@@ -164,6 +198,7 @@ class Posterior:
             "curves": curves,
             "bounds": [str(float(bound)) for bound in self.bounds],
             "unit_size": self.unit_size,
+            "known_noise": self.model.known_noise,
         }
 
     @staticmethod
@@ -181,7 +216,10 @@ class Posterior:
         ]
         others = other_terms(Observed.from_record(record).predictors) if curves[0].prefix else []
         varying_noise = curves[0].prefix + "noise_shift" in record["sites"]
-        model = Regression((*curves, *others), find(record["family"], FAMILIES), varying_noise)
+        family, is_dependent = find(record["family"], FAMILIES), "correlation" in record["sites"]
+        model = Regression(
+            (*curves, *others), family, varying_noise, record.get("known_noise", False), is_dependent
+        )
         knots, (low, high) = tuple(curve[-1] for curve in record["curves"]), map(float, record["bounds"])
         scale = Scale(*record["scale"])
         return Posterior(model, scale, record["sites"], knots, (low, high), record["unit_size"])

@@ -14,7 +14,8 @@ from constrained_gp.data import checks
 from constrained_gp.data.columns import read_column
 from constrained_gp.data.predictors import Predictors
 from constrained_gp.results import bands, storage
-from constrained_gp.results.posterior import Observed, Posterior
+from constrained_gp.results.observed import Observed
+from constrained_gp.results.posterior import Posterior
 
 # Draws along a further axis, each with that axis's name and labels.
 Vectors = dict[str, tuple[str, Iterable, np.ndarray]]
@@ -63,6 +64,17 @@ class Result(Viewable):
     def family(self) -> str:
         return self._posterior.family.name
 
+    @property
+    def noise(self) -> str | None:
+        """The noise used: "constant", "varying", "autocorrelated" or "known"; None if the mean fixes it."""
+        model = self._posterior.model
+        kinds = {
+            "known": model.known_noise,
+            "autocorrelated": model.is_dependent,
+            "varying": model.varying_noise,
+        }
+        return model.family.noise_name and next((name for name in kinds if kinds[name]), "constant")
+
     def to_arviz(self, pointwise: bool = True) -> Any:
         """Return the fit as ArviZ holds it: `InferenceData` for ArviZ 0.x, a `DataTree` for 1.x.
 
@@ -84,7 +96,10 @@ class Result(Viewable):
 
     def _extent(self) -> str:
         chains, count = self._posterior.shape
-        return f"{self.family}, {len(self._observed.y.values):,} rows, {chains} chains of {count:,} draws"
+        family = self.family + (
+            f" with {self.noise} noise" if self.noise in ("known", "autocorrelated") else ""
+        )
+        return f"{family}, {len(self._observed.y.values):,} rows, {chains} chains of {count:,} draws"
 
     def _mean_at(self, predictors: Predictors) -> bands.DrawsAt:
         return lambda rows: self._posterior.restore(self._posterior.total(predictors.take(rows)))

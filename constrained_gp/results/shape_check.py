@@ -6,7 +6,8 @@ import numpy as np
 
 from constrained_gp.data.columns import Axis, Place
 from constrained_gp.numerics.arrays import Tensor, bin_starts, run_starts
-from constrained_gp.results.posterior import Observed, Posterior
+from constrained_gp.results.observed import Observed
+from constrained_gp.results.posterior import Posterior
 
 _NUM_DRAWS, _NUM_BINS = 400, 64
 # Every draw is compared with about this many rows. Past that, only the mean is compared with all.
@@ -27,6 +28,7 @@ class ShapeCheck(NamedTuple):
 
 def check_shape(posterior: Posterior, observed: Observed, index: int, axis: Axis) -> ShapeCheck:
     """Scan all stretches of one curve's x for responses that lie on one side of the fit."""
+    observed, rho = posterior.completed(observed), max(posterior.correlation(), 0)
     rows = observed.predictors.rows_of(index)
     rows = rows[np.argsort(observed.predictors.x[index][rows])]
     x = observed.predictors.x[index][rows]
@@ -58,6 +60,7 @@ def check_shape(posterior: Posterior, observed: Observed, index: int, axis: Axis
     spread = np.sqrt(squares.mean(0)[ends] - squares.mean(0)[starts] + 1)
     found, replicated = ((totals[:, ends] - totals[:, starts]) / spread for totals in (found, replicated))
     strongest, edges = np.abs(found.mean(0)).argmax(), np.append(firsts, len(x))
-    p_value = np.mean(np.abs(replicated).max(1) >= np.abs(found).max(1))
+    # The replicates are independent, and sums of dependent noise are larger.
+    p_value = np.mean(np.abs(replicated).max(1) * np.sqrt((1 + rho) / (1 - rho)) >= np.abs(found).max(1))
     low, high = x[edges[starts[strongest]]], x[edges[ends[strongest]] - 1]
     return ShapeCheck(float(p_value), axis.restore(float(low)), axis.restore(float(high)))

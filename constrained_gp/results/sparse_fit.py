@@ -18,7 +18,7 @@ from constrained_gp.models.links import Scale
 from constrained_gp.models.regression import Regression
 from constrained_gp.models.sparse.error_law import Mixture
 from constrained_gp.results import bands, plots
-from constrained_gp.results.posterior import Observed
+from constrained_gp.results.observed import Observed
 from constrained_gp.results.result import Result, Vectors
 from constrained_gp.results.sparse_posterior import SparsePosterior, inclusion_by_chain
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from constrained_gp.results.draft import Draft, replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _GROUP = "constrained_gp"
 
 Result = TypeVar("Result")

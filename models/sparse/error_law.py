@@ -74,7 +74,7 @@ class Mixture(NamedTuple):
         The normals run along the last axis but one: all atoms, and then their mirror images.
         """
         xp = namespace(self.scales)
-        weights, centres, scales = (part[..., None] for part in self._normals())
+        weights, centres, scales = (part[..., None] for part in self.normals())
         standard = (errors[..., None, :] - centres) * (1 / scales)
         logs = xp.log(weights / scales / math.sqrt(2 * math.pi) + 1e-300) - standard**2 / 2
         top = logs.max(-2)
@@ -95,7 +95,7 @@ class Mixture(NamedTuple):
 
     def quantile(self, uniforms: np.ndarray) -> np.ndarray:
         """Turn uniform draws into errors: each picks a normal, and what is left of it the quantile."""
-        weights, centres, scales = self._normals()
+        weights, centres, scales = self.normals()
         ends = np.cumsum(weights, -1)
         chosen = sum(uniforms > ends[..., [at]] for at in range(ends.shape[-1] - 1))
         parts = (ends, weights, centres, scales)
@@ -105,7 +105,8 @@ class Mixture(NamedTuple):
     def variance(self) -> Tensor:
         return (self.weights * (self.locations**2 + self.scales**2)).sum(-1)
 
-    def _normals(self) -> tuple[Tensor, Tensor, Tensor]:
+    def normals(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The weights, centres and scales of all atoms, and then of their mirror images."""
         xp, (weights, locations, scales) = namespace(self.scales), self
         return xp.tile(weights / 2, 2), xp.concatenate([locations, -locations], -1), xp.tile(scales, 2)
 

@@ -8,6 +8,7 @@ from numpyro.infer import MCMC, NUTS, Predictive
 from scipy import stats
 
 import constrained_gp as cgp
+from constrained_gp.data.columns import Axis, Column
 from constrained_gp.data.predictors import Predictors
 from constrained_gp.fitting.curve import pose
 from constrained_gp.fitting.options import CurveOptions
@@ -16,6 +17,7 @@ from constrained_gp.inference.runtime.samplers import Method
 from constrained_gp.models.links import Scale
 from constrained_gp.models.priors import PRIORS
 from constrained_gp.numerics import spline
+from constrained_gp.results.observed import Observed
 from constrained_gp.results.posterior import Posterior
 
 pytestmark = pytest.mark.slow
@@ -45,7 +47,7 @@ def test_simulation_based_calibration(family, replicates, x64):
         scalars = [
             *scalars.values(),
             curve[..., -1] - curve[..., 0],
-            posterior.log_likelihood(rows, y, ones).sum(-1),
+            posterior.log_likelihood(Observed(rows, Column(Axis("y"), y), ones), np.arange(len(y))).sum(-1),
         ]
         return np.concatenate([curve, law.log_noise[..., ::19], np.stack(scalars, -1)], -1)[0]
 

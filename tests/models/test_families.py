@@ -47,7 +47,7 @@ def test_collapsed_rows_give_the_full_likelihood(seed, count, name):
     y = np.ceil(family.draw(rng, law, common=False)[0, 0])
     order = np.lexsort((law.size, y, x))
     y, size = y[order], law.size[order]
-    few = rows.distinct_rows(Predictors((x,), (None,)), y, size, family.additive, None)
+    few = rows.distinct_rows(rows.Rows(Predictors((x,), (None,)), y, size, np.ones(len(y))), family.additive)
     assert len(few.y) <= (32 if family.additive else 1.5 * count + 32)
 
     def total(x, y, size, repeats):

@@ -1,6 +1,7 @@
 """A regression that is ready to sample, and the way from its draws to a posterior."""
 
 import dataclasses
+import math
 
 import jax
 import numpy as np
@@ -8,12 +9,13 @@ import numpy as np
 from constrained_gp.fitting import ties
 from constrained_gp.fitting.backends.base import Problem, Verdict
 from constrained_gp.inference.runtime.samplers import Method
-from constrained_gp.models import limits
+from constrained_gp.models import limits, noise
 from constrained_gp.models.links import IDENTITY
 from constrained_gp.models.regression import Regression, RegressionData
 from constrained_gp.models.sites import DIRECTION
 from constrained_gp.numerics.arrays import Draws
-from constrained_gp.results.posterior import Observed, Posterior
+from constrained_gp.results.observed import Observed
+from constrained_gp.results.posterior import Posterior
 
 # Convergence is judged on at most this many points of each curve. Fewer could miss a corner.
 _WATCHED = 130
@@ -33,24 +35,51 @@ class RegressionProblem(Problem):
         through: tuple[float, float] | None = None,
     ) -> None:
         self.model, self.observed, self.knots, family = model, observed, knots, model.family
+        self._through, readings = through, observed.readings()
         # Sorted rows give the same sums, and so the same draws, in whatever order they came.
-        keys = jax.tree.leaves((observed.predictors, observed.y.values, observed.size))
+        keys = jax.tree.leaves(
+            given := (readings.predictors, readings.y.values, readings.size, readings.sides)
+        )
         order = np.lexsort([column for key in keys[::-1] for column in key.reshape(len(key), -1).T])
-        y, size = observed.y.values[order], None if observed.size is None else observed.size[order]
+        predictors, y, size, sides = jax.tree.map(lambda values: values[order], given)
         scale, is_linked = family.scale_of(y, size), family.link is not IDENTITY
         unit_size = 1.0 if size is None or family.is_count else float(np.median(size))
+        exact, repeats, floor = (
+            np.arange(len(y)) if sides is None else np.flatnonzero(sides == 0),
+            None,
+            noise.FLOOR,
+        )
+        if model.known_noise:
+            # Means may agree by chance, or by rounding.
+            scale = scale._replace(spread=max(scale.spread, unit_size**-0.5))
+            floor = unit_size**-0.5 / scale.spread
+        elif not family.is_count:
+            repeats = np.zeros(len(y), bool)
+            repeats[exact] = ties.repeats(predictors.take(exact), y[exact])
+            floor = max(floor, 0.0 if is_linked else ties.resolution(y[exact]) / scale.spread / math.sqrt(12))
         self._empty = Posterior(model, scale, {}, tuple(knots), bounds, unit_size)
+        self.has_repeats = repeats is not None and repeats.any()
         self.data = model.prepare(
-            predictors := observed.predictors.take(order),
+            predictors,
             y if is_linked else scale.standardise(y),
             None if size is None else size / unit_size,
             knots,
             scale.centre if is_linked else 0.0,
             self._limits(bounds, through),
-            None if family.is_count else ties.repeats(predictors, y),
-            0.0 if is_linked else ties.resolution(y) / scale.spread,
+            repeats,
+            floor,
+            sides,
+            None if observed.previous is None else np.append(np.argsort(order), -1)[observed.previous[order]],
         )
         self.width = sum(2 * len(own) + 24 for own in knots) + sum(own.max() + 1 for own in predictors.groups)
+
+    def with_dependence(self, previous: np.ndarray) -> "RegressionProblem":
+        """The same problem, but each row's noise follows that of its `previous` row."""
+        model, observed = (
+            dataclasses.replace(self.model, is_dependent=True),
+            self.observed._replace(previous=previous),
+        )
+        return RegressionProblem(model, observed, self.knots, self._empty.bounds, self._through)
 
     def method(self, sampler: str, num_warmup: int) -> Method:
         unkept = (*self.model.unkept, "parameters")

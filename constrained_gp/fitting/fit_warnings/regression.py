@@ -12,15 +12,12 @@ from constrained_gp.fitting.fit_warnings import residuals, trends
 from constrained_gp.models.families import Law
 from constrained_gp.models.links import IDENTITY, LOG
 from constrained_gp.numerics.arrays import run_starts
-from constrained_gp.results.posterior import Observed, Posterior
+from constrained_gp.results.observed import Observed
+from constrained_gp.results.posterior import Posterior
 from constrained_gp.results.shape_check import check_shape
 
-# Residuals under this share of the response's spread are the spline's rounding, not noise.
-_NOISELESS = 5e-3
 # With fewer rows, a wrong shape and too much scatter look alike.
 _FEW_ROWS = 12
-# The least correlation that matters. Out of the order of x, it widens only the band for the overall level.
-_ALONG_X, _ALONG_ROWS = 0.15, 0.35
 _NARROW = "so the bands are too narrow."
 
 
@@ -41,6 +38,7 @@ class Fitted(NamedTuple):
 
 def fit_warnings(posterior: Posterior, observed: Observed, axes: list[Axis], labels: pd.Index) -> list:
     """Return the warnings for a fit. `axes` name its curves, and `labels` its rows."""
+    labels, observed = labels[observed.sources()], posterior.completed(observed.readings())
     mean, family, x = posterior.averaged(), posterior.family, observed.predictors.x
     law = mean.law(observed.predictors, observed.sizes())
     means = family.link.inverse(law.eta)[0, 0]
@@ -102,9 +100,12 @@ def _objections(posterior: Posterior, observed: Observed, fitted: Fitted, axes: 
     # Precisions, up to a factor. Extreme weights would leave too few rows to judge an error by.
     weights = sizes * gain if family.is_count else np.ones_like(sizes)
     least_variance = posterior.scale.spread**-2 if family.is_count else 0.0
+    stride = _stride(posterior)
     curves = zip(axes, posterior.curves, observed.predictors.x, fitted.orders, fitted.curves, strict=True)
     for axis, paths, x, rows, curve in curves:
-        data = trends.SortedRows(x[rows], curve, working[rows], weights[rows], least_variance)
+        apart = slice(None, None, stride if len(rows) >= _FEW_ROWS * stride else 1)
+        rows = rows[apart]
+        data = trends.SortedRows(x[rows], curve[apart], working[rows], weights[rows], least_variance)
         if advice := trends.objection(paths.shape, data, test_bends=family.link is IDENTITY):
             shape = f"shape={paths.shape.name!r} in {axis.name!r}"
             yield f"The data clearly go against {shape}, so the fit will be poor. {advice}"
@@ -120,7 +121,22 @@ def _scatter(posterior: Posterior, observed: Observed, fitted: Fitted, axes: lis
             f"The counts show overdispersion: {ratio:.3g} times the variance that family={family.name!r} "
             f"allows, {_NARROW} {family.overdispersion_cure}"
         )
-    if family.link is IDENTITY and np.std(fitted.errors) < _NOISELESS * posterior.scale.spread:
+    if posterior.model.known_noise:
+        # The same test as for counts, in units where the variances are far above 1.
+        if ratio := residuals.overdispersion(1e3 * fitted.errors / fitted.spreads, np.full(len(sizes), 1e6)):
+            yield DataWarning(
+                f"The rows scatter with {ratio:.3g} times the variance that se gives, {_NARROW} To learn "
+                "the noise's size, pass weights=1 / se**2 instead."
+            )
+        return
+    if posterior.model.is_dependent:
+        if len(sizes) < _FEW_ROWS * (stride := _stride(posterior)) and stride > _FEW_ROWS:
+            yield DataWarning(
+                f"The noise is so dependent (a correlation of {posterior.correlation():.3f}) that the rows "
+                f"are worth only {len(sizes) / stride:.0f} independent ones. It can pass for a trend."
+            )
+        return
+    if family.link is IDENTITY and np.std(fitted.errors) < residuals.NOISELESS * posterior.scale.spread:
         return
     scores = np.clip(fitted.errors / fitted.spreads, -3, 3)
     correlations = {}
@@ -128,25 +144,28 @@ def _scatter(posterior: Posterior, observed: Observed, fitted: Fitted, axes: lis
         starts = run_starts(x[rows])
         # Replicates are pooled, since they may come sorted by y.
         pooled = np.add.reduceat(scores[rows], starts) / np.sqrt(np.diff(starts, append=len(rows)))
-        correlations[repr(axis.name)] = residuals.serial_correlation(pooled, _ALONG_X)
+        correlations[repr(axis.name)] = residuals.serial_correlation(pooled, residuals.ALONG_X)
         if family.noise_name and residuals.share_an_error(scores[rows], starts):
             yield DataWarning(
                 f"Rows with the same {axis.name!r} are dependent: they agree with each other far better than "
                 f"with the curve, {_NARROW} If they share a plate or a sample, fit their means, or add "
                 "(1 | group) in fit_formula. If not, try shape='unconstrained'."
             )
-    steps = np.diff(observed.y.values)
-    is_sorted = max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.7
-    if not is_sorted and np.mean(np.diff(observed.predictors.x[0]) == 0) < 0.3:
-        correlations["the order of the rows"] = residuals.serial_correlation(scores, _ALONG_ROWS)
+    if residuals.has_own_order(observed.predictors.x[0], observed.y.values):
+        correlations["the order of the rows"] = residuals.serial_correlation(scores, residuals.ALONG_ROWS)
     for name, correlation in correlations.items():
         if correlation:
             yield DataWarning(
                 f"The rows are dependent: along {name}, neighbouring residuals have a correlation of "
                 f"{correlation:.2f}, {_NARROW} Fit the means of blocks of about "
                 f"{round(2 * (1 + correlation) / max(1 - correlation, 0.02))} rows, or give such blocks "
-                "(1 | block) in fit_formula."
+                "(1 | block) in fit_formula. With family='gaussian', the default noise models it."
             )
+
+
+def _stride(posterior: Posterior) -> int:
+    """How many rows count as one independent row."""
+    return max(round((1 + posterior.correlation()) / (1 - posterior.correlation())), 1)
 
 
 def _misfits(posterior: Posterior, observed: Observed, axes: list[Axis]) -> Iterator[Warning]:

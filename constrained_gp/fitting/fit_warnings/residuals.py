@@ -11,16 +11,26 @@ _LEAST_DISPERSION = 1.3
 # Rows this far back stand for a smooth misfit, which is no dependence.
 _FAR = range(4, 10)
 _MOST_STRAYS, _NEIGHBOURS = 3, 6
+# Residuals under this share of the response's spread are the spline's rounding, not noise.
+NOISELESS = 5e-3
+# The least correlation that matters. Out of the order of x, it widens only the band for the overall level.
+ALONG_X, ALONG_ROWS = 0.15, 0.35
 
 
-def serial_correlation(scores: np.ndarray, least: float) -> float:
+def has_own_order(x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether the rows may be in the order in which they were taken: not by y, nor in runs of replicates."""
+    steps = np.diff(y)
+    return bool(max(np.mean(steps >= 0), np.mean(steps <= 0)) <= 0.7 and np.mean(np.diff(x) == 0) < 0.3)
+
+
+def serial_correlation(scores: np.ndarray, least: float, alpha: float = _ALPHA) -> float:
     """Return the lag-one correlation if it clearly exceeds that at longer lags, by `least`, and else 0."""
     if len(scores) < 2 * _FAR.stop:
         return 0.0
     now, *lagged = (scores[_FAR.stop - lag : len(scores) - lag] for lag in (0, 1, *_FAR))
     # Without dependence these form a martingale, whatever each row's noise.
     products = now * (lagged[0] - sum(lagged[1:]) / len(_FAR))
-    if not products.any() or ndtr(-products.sum() / np.linalg.norm(products)) > _ALPHA:
+    if not products.any() or ndtr(-products.sum() / np.linalg.norm(products)) > alpha:
         return 0.0
     return float(now @ lagged[0] / (now @ now)) * (products.sum() > least * (now @ now))
 
