@@ -9,8 +9,13 @@ from oracle import response_law
 from constrained_gp.models.links import IDENTITY
 
 
-def assert_matches_importance_sampling(fit, problem):
+def assert_matches_importance_sampling(fit, problem, log_likelihood=None):
     family, rows = problem.model.family, problem.observed
+
+    def independent(law):
+        return response_law(family.name, law.eta, law.size, np.exp(law.log_noise), law.sites)[0](
+            rows.y.values
+        ).sum(-1)
 
     def measure(posterior):
         total = posterior.total(rows.predictors)
@@ -27,9 +32,7 @@ def assert_matches_importance_sampling(fit, problem):
             sites = draw(jax.random.key(seed), problem.data)
             prior = problem.posterior({name: np.asarray(draws)[None] for name, draws in sites.items()})
             law = prior.law(rows.predictors, rows.sizes())
-            logs = response_law(family.name, law.eta, law.size, np.exp(law.log_noise), law.sites)[0](
-                rows.y.values
-            ).sum(-1)
+            logs = (log_likelihood or independent)(law)
             if family.link is not IDENTITY:
                 logs -= 1.5 * sum(
                     np.log1p(paths.sites["control_points"].var(-1) / 4) for paths in prior.curves

@@ -28,7 +28,8 @@ FEW_KNOTS = BRIEF | {"num_knots": 6}
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_estimator_checks_and_cross_validation(estimator):
-    check_estimator(estimator, on_skip=None)
+    unequal = {"check_sample_weight_equivalence_on_dense_data": "Draws agree only within Monte Carlo error."}
+    check_estimator(estimator, on_skip=None, expected_failed_checks=unequal)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(45, 3))
     y = X[:, 0] + 0.1 * rng.normal(size=45)
@@ -39,3 +40,15 @@ def test_estimator_checks_and_cross_validation(estimator):
 def test_several_features_are_not_dropped_silently():
     with pytest.raises(ValueError, match="Choose it with `feature`"):
         ShapeRegressor().fit(np.eye(4), np.arange(4))
+
+
+def test_weights_and_a_random_state_are_taken():
+    X, y, weights = np.arange(12.0)[:, None], np.arange(12) % 5 > 1, np.arange(12) % 3 + 1
+    first, second = (
+        ShapeRegressor(options=FEW_KNOTS, random_state=np.random.RandomState(0)).fit(X, 1.0 * y, weights)
+        for _ in "ab"
+    )
+    assert first.predict(X).tolist() == second.predict(X).tolist()
+    assert first.result_.to_arviz().constant_data["weights"].values.tolist() == weights.tolist()
+    counted = ShapeClassifier(options=FEW_KNOTS | {"link": "logit"}).fit(X, y, weights).result_.to_arviz()
+    assert counted.observed_data["y"].values.tolist() == (y * weights).tolist()

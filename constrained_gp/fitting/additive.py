@@ -9,10 +9,10 @@ import numpy as np
 from constrained_gp.data.columns import FrameLike, as_series
 from constrained_gp.data.encoding import column_names, column_of, named_sizes
 from constrained_gp.data.formula import parse
+from constrained_gp.fitting.backends import solve
 from constrained_gp.fitting.backends.mcmc import progress_bar
 from constrained_gp.fitting.backends.problem import RegressionProblem
 from constrained_gp.fitting.defaults import mean_spread, read_knots, read_link, read_noise
-from constrained_gp.fitting.dependence import as_chosen, solve_with_dependence
 from constrained_gp.fitting.fit_warnings.regression import fit_warnings
 from constrained_gp.fitting.formula_terms import check_roles, encode
 from constrained_gp.fitting.options import RegressionOptions, takes
@@ -77,9 +77,9 @@ def fit_formula(
         knots.append(read_knots(axes[index], x, prior, own.get("domain"), count, detail=detail))
     varies = read_noise(chosen.noise, family, Prior.read(chosen.prior, priors), known_noise)
     model = Regression((*curves, *other_terms(predictors, mean_spread(family))), family, varies, known_noise)
-    problem = as_chosen(RegressionProblem(model, observed, knots), chosen.noise)
+    problem = RegressionProblem(model, observed, knots, chosen_noise=chosen.noise)
     with progress_bar(chosen) as bar:
-        ((_, problem, run),) = solve_with_dependence(chosen, [problem], bar)
+        ((_, problem, run),) = solve(chosen, [problem], bar)
     posterior, observed = problem.posterior(run.sites), problem.observed
     for warning in (*fit_warnings(posterior, observed, axes, as_series(y, "y").index[rows]), *run.doubts):
         warnings.warn(warning, stacklevel=2)

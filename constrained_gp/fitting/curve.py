@@ -7,11 +7,11 @@ import pandas as pd
 
 from constrained_gp.data.columns import Axis, ColumnLike, as_series, read_column
 from constrained_gp.data.predictors import Predictors
+from constrained_gp.fitting.backends import solve
 from constrained_gp.fitting.backends.base import Run
 from constrained_gp.fitting.backends.mcmc import progress_bar
 from constrained_gp.fitting.backends.problem import RegressionProblem
 from constrained_gp.fitting.defaults import mean_spread, read_knots, read_link, read_noise
-from constrained_gp.fitting.dependence import as_chosen, solve_with_dependence
 from constrained_gp.fitting.fit_warnings.regression import fit_warnings
 from constrained_gp.fitting.options import CurveOptions, takes
 from constrained_gp.fitting.response import check_dropped, check_response, read_details
@@ -46,7 +46,7 @@ def fit(x: ColumnLike, y: ColumnLike, shape: ShapeLike = "monotone", **options: 
     """
     posed = pose(x, y, shape, chosen := CurveOptions(**options))
     with progress_bar(chosen) as bar:
-        ((_, problem, run),) = solve_with_dependence(chosen, [posed.problem], bar)
+        ((_, problem, run),) = solve(chosen, [posed.problem], bar)
     result, found = posed.finish(problem, run)
     for warning in found:
         warnings.warn(warning, stacklevel=2)
@@ -88,5 +88,5 @@ def pose(x: ColumnLike, y: ColumnLike, shape: ShapeLike, options: CurveOptions) 
     link = read_link(options.link, shape, prior, family, points)
     curve = CurveTerm(shape, prior, link, mean_spread=mean_spread(family))
     model = Regression((curve,), family, varies, kept.known_noise)
-    problem = as_chosen(RegressionProblem(model, observed, [knots], bounds, through), options.noise)
+    problem = RegressionProblem(model, observed, [knots], bounds, through, options.noise)
     return Posed(problem, axis, as_series(y, "y").index[kept.rows])

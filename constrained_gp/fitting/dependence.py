@@ -1,17 +1,11 @@
-"""Notices noise that follows the row before, and fits again with that in the model."""
-
-from collections.abc import Iterator, Sequence
+"""Finds the order, if any, in which each row's noise follows the last one's."""
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from constrained_gp.fitting.backends import solve
-from constrained_gp.fitting.backends.base import Run
-from constrained_gp.fitting.backends.problem import RegressionProblem
 from constrained_gp.fitting.fit_warnings import residuals
-from constrained_gp.fitting.options import RegressionOptions
-from constrained_gp.inference.runtime import compiling
+from constrained_gp.models.regression import Regression
 from constrained_gp.results.observed import Observed
+from constrained_gp.results.posterior import Posterior
 
 # A false alarm costs only time, since the correlation is then learnt.
 _ALPHA = 0.01
@@ -19,46 +13,22 @@ _ALPHA = 0.01
 _MOST_TIES = 0.1
 
 
-def solve_with_dependence(
-    options: RegressionOptions, problems: Sequence[RegressionProblem], bar: tqdm
-) -> Iterator[tuple[int, RegressionProblem, Run]]:
-    """Yield each problem's place, its final form, and that one's run."""
-    again: dict[tuple, list[tuple[int, RegressionProblem]]] = {}
-    for place, run in solve(options, problems, bar):
-        if options.noise is None and (previous := _noticed(problems[place], run)) is not None:
-            problem = problems[place].with_dependence(previous)
-            again.setdefault(compiling.signature(problem.data), []).append((place, problem))
-        else:
-            yield place, problems[place], run
-    for batch in again.values():
-        for at, run in solve(options, [problem for _, problem in batch], bar):
-            yield *batch[at], run
+def is_possible(model: Regression, observed: Observed) -> bool:
+    is_plain = observed.sd is None and observed.sides is None and not model.known_noise
+    return model.family.is_gaussian and is_plain
 
 
-def as_chosen(problem: RegressionProblem, noise: str | None) -> RegressionProblem:
-    """Apply ``noise="autocorrelated"``, which follows the first curve's x."""
-    if noise != "autocorrelated":
-        return problem
-    if not _can_depend(problem):
+def chosen(model: Regression, observed: Observed) -> np.ndarray:
+    """Return the previous rows for ``noise="autocorrelated"``, which follows the first curve's x."""
+    if not is_possible(model, observed):
         raise ValueError("noise='autocorrelated' needs family='gaussian', and no summaries or censoring.")
-    if (chains := _along_x(problem.observed)[0]) is None:
+    if (chains := _along_x(observed)[0]) is None:
         raise ValueError("noise='autocorrelated' follows x, but many rows share an x. Fit their means.")
-    return problem.with_dependence(_previous(chains))
+    return _previous(chains)
 
 
-def _can_depend(problem: RegressionProblem) -> bool:
-    model, observed = problem.model, problem.observed
-    return (
-        model.family.is_gaussian and not model.known_noise and observed.sd is None and observed.sides is None
-    )
-
-
-def _noticed(problem: RegressionProblem, run: Run) -> np.ndarray | None:
+def noticed(posterior: Posterior, observed: Observed) -> np.ndarray | None:
     """Return the previous rows, in the order that shows the most dependence, if any does."""
-    # The published priors keep their own noise, and copied readings would pass for dependent ones.
-    if not (_can_depend(problem) and problem.model.varying_noise) or problem.has_repeats:
-        return None
-    observed, posterior = problem.observed, problem.posterior(run.sites)
     law = posterior.averaged().law(observed.predictors, observed.sizes())
     if np.std(observed.y.values - law.eta) < residuals.NOISELESS * posterior.scale.spread:
         return None

@@ -9,10 +9,10 @@ import numpy as np
 
 from constrained_gp._xla import hardware
 from constrained_gp.data.columns import ColumnLike, as_column, check_paired, read_labels
+from constrained_gp.fitting.backends import solve
 from constrained_gp.fitting.backends.base import ConvergenceWarning
 from constrained_gp.fitting.backends.mcmc import first_run, progress_bar
 from constrained_gp.fitting.curve import Posed, pose
-from constrained_gp.fitting.dependence import solve_with_dependence
 from constrained_gp.fitting.options import CurveOptions, takes
 from constrained_gp.fitting.response import by_row
 from constrained_gp.inference.runtime import compiling, runner
@@ -59,7 +59,7 @@ def fit_many(
 
     def fit_batch(batch: list[tuple[Hashable, Posed]]) -> Iterator[Entry]:
         bar.total -= len(batch) * planned  # a backend counts its own runs
-        for place, problem, run in solve_with_dependence(chosen, [posed.problem for _, posed in batch], bar):
+        for place, problem, run in solve(chosen, [posed.problem for _, posed in batch], bar):
             label, posed = batch[place]
             fit, found = posed.finish(problem, run)
             if len(labels) > _MANY_GROUPS:

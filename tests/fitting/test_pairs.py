@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from helpers import assert_shape, briefly
 from importance import assert_matches_importance_sampling
+from scipy import stats
 
 import constrained_gp as cgp
 
@@ -71,3 +72,32 @@ def test_a_formula_fit_is_exact(problems):
     formula = "y ~ increasing(a) + convex(b) + c + (1 | g)"
     fit = briefly(cgp.fit_formula, formula, frame, num_knots=5, num_warmup=400, num_samples=10_000)
     assert_matches_importance_sampling(fit, problems[0])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student_t"])
+def test_censored_readings_are_exact(family, problems):
+    sides = np.array(["left", "none", "left", "none", "none", "none", "right", "none"])
+    options = {"family": family, "censored": sides, "num_knots": 7, "num_warmup": 400, "num_samples": 12_000}
+
+    def log_likelihood(law):
+        own = (law.eta, np.exp(law.log_noise))
+        exact = stats.norm(*own) if family == "gaussian" else stats.t(law.sites["df"][..., None], *own)
+        tails = np.where(sides == "left", exact.logcdf(NOISY), exact.logsf(NOISY))
+        return np.where(sides == "none", exact.logpdf(NOISY), tails).sum(-1)
+
+    fit = briefly(cgp.fit, X, NOISY, **options)
+    assert_matches_importance_sampling(fit, problems[0], log_likelihood)
+
+
+def test_dependent_noise_is_exact(problems):
+    shuffled = np.random.default_rng(0).permutation(8)
+    x, y, lags = X[shuffled], NOISY[shuffled], np.abs(shuffled - shuffled[:, None])
+
+    def log_likelihood(law):
+        correlations = law.sites["correlation"][..., None, None] ** lags
+        scores = (y - law.eta) * np.exp(-law.log_noise)
+        squares = np.sum(scores * np.linalg.solve(correlations, scores[..., None])[..., 0], -1)
+        return -(squares + np.linalg.slogdet(correlations)[1]) / 2 - law.log_noise.sum(-1)
+
+    fit = briefly(cgp.fit, x, y, noise="autocorrelated", num_knots=7, num_warmup=400, num_samples=12_000)
+    assert_matches_importance_sampling(fit, problems[0], log_likelihood)

@@ -6,7 +6,7 @@ import math
 import jax
 import numpy as np
 
-from constrained_gp.fitting import ties
+from constrained_gp.fitting import dependence, ties
 from constrained_gp.fitting.backends.base import Problem, Verdict
 from constrained_gp.inference.runtime.samplers import Method
 from constrained_gp.models import limits, noise
@@ -22,7 +22,7 @@ _WATCHED = 130
 
 
 class RegressionProblem(Problem):
-    """`bounds` and `through` are on the response's scale."""
+    """`bounds` and `through` are on the response's scale, and `chosen_noise` is the user's option."""
 
     data: RegressionData
 
@@ -33,7 +33,11 @@ class RegressionProblem(Problem):
         knots: list[np.ndarray],
         bounds: tuple[float, float] = limits.OPEN,
         through: tuple[float, float] | None = None,
+        chosen_noise: str | None = None,
     ) -> None:
+        if chosen_noise == "autocorrelated":
+            observed = observed._replace(previous=dependence.chosen(model, observed))
+        model = dataclasses.replace(model, is_dependent=observed.previous is not None)
         self.model, self.observed, self.knots, family = model, observed, knots, model.family
         self._through, readings = through, observed.readings()
         # Sorted rows give the same sums, and so the same draws, in whatever order they came.
@@ -58,7 +62,11 @@ class RegressionProblem(Problem):
             repeats[exact] = ties.repeats(predictors.take(exact), y[exact])
             floor = max(floor, 0.0 if is_linked else ties.resolution(y[exact]) / scale.spread / math.sqrt(12))
         self._empty = Posterior(model, scale, {}, tuple(knots), bounds, unit_size)
-        self.has_repeats = repeats is not None and repeats.any()
+        # The published priors keep their own noise, and copied readings would pass for dependent ones.
+        is_open = (
+            chosen_noise is None and model.varying_noise and not model.is_dependent and not np.any(repeats)
+        )
+        self._may_depend = is_open and dependence.is_possible(model, observed)
         self.data = model.prepare(
             predictors,
             y if is_linked else scale.standardise(y),
@@ -73,13 +81,15 @@ class RegressionProblem(Problem):
         )
         self.width = sum(2 * len(own) + 24 for own in knots) + sum(own.max() + 1 for own in predictors.groups)
 
-    def with_dependence(self, previous: np.ndarray) -> "RegressionProblem":
-        """The same problem, but each row's noise follows that of its `previous` row."""
-        model, observed = (
-            dataclasses.replace(self.model, is_dependent=True),
-            self.observed._replace(previous=previous),
-        )
-        return RegressionProblem(model, observed, self.knots, self._empty.bounds, self._through)
+    def successor(self, sites: Draws) -> "RegressionProblem | None":
+        """The same problem with dependent noise, if these draws show that."""
+        if (
+            not self._may_depend
+            or (previous := dependence.noticed(self.posterior(sites), self.observed)) is None
+        ):
+            return None
+        observed = self.observed._replace(previous=previous)
+        return RegressionProblem(self.model, observed, self.knots, self._empty.bounds, self._through)
 
     def method(self, sampler: str, num_warmup: int) -> Method:
         unkept = (*self.model.unkept, "parameters")
@@ -95,6 +105,9 @@ class RegressionProblem(Problem):
         for at, knots in enumerate(self.knots):
             draws[at] = draws[at][..., np.unique(np.linspace(0, len(knots), _WATCHED).round()).astype(int)]
         verdict = Verdict.of(np.concatenate(draws, -1))
+        # Dependent noise taken for independent gives many modes, on which more draws would be wasted.
+        if (verdict.fault or verdict.narrow) and self.successor(sites):
+            return verdict._replace(cure="Pass noise='autocorrelated'.")
         falls = [np.mean(own < 0, 1) for name, own in sites.items() if name.endswith(DIRECTION)]
         if not any(set(shares) == {0, 1} for shares in falls):
             return verdict
