@@ -21,7 +21,9 @@ nav:
   - Guide:
       - fitting.md
       - shapes.md
+      - studies.md
       - questions.md
+      - figures.md
       - warnings.md
       - formulas.md
       - many.md

@@ -48,6 +48,7 @@ def blocks(page):
 )
 def test_code_in_the_manual_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     assert blocks(page)
     exec("\n".join(blocks(page)), {})
 

@@ -10,7 +10,7 @@ from constrained_gp.results.posterior import Posterior
 # A false alarm costs only time, since the correlation is then learnt.
 _ALPHA = 0.01
 # With a larger share of tied x, neighbours are replicates, whose order may mean nothing.
-_MOST_TIES = 0.1
+MOST_TIES = 0.1
 
 
 def is_possible(model: Regression, observed: Observed) -> bool:
@@ -49,7 +49,7 @@ def _along_x(observed: Observed) -> list[list[np.ndarray] | None]:
         ):
             orders.append((x, chains := list[np.ndarray]()))
         chains.append((rows := predictors.rows_of(index))[np.argsort(x[rows], kind="stable")])
-    return [own if np.mean(np.diff(x[np.hstack(own)]) == 0) < _MOST_TIES else None for x, own in orders]
+    return [own if np.mean(np.diff(x[np.hstack(own)]) == 0) < MOST_TIES else None for x, own in orders]
 
 
 def _previous(chains: list[np.ndarray]) -> np.ndarray:

@@ -51,8 +51,11 @@ def set_scale(ax: "Axes", axis: Axis, x: np.ndarray, xscale: str | None) -> None
         lowest, top = min(doses[0], earlier), max(doses[-1], ax.dataLim.x1)
         ax.set_xscale("symlog", linthresh=lowest, linscale=max(np.log10(top / lowest) / 8, 0.25))
         decades = 10.0 ** np.arange(np.floor(np.log10(lowest)), np.log10(top) + 1)
-        ticks = np.outer(decades, [1] if top > 100 * lowest else [1, 2, 5]).ravel()
-        ticks, minor = ticks[ticks > 0.8 * lowest], np.outer(decades, np.arange(1, 10)).ravel()
+        ticks = np.outer(decades, [1] if top > 50 * lowest else [1, 2, 5]).ravel()
+        ticks, minor = (
+            ticks[(ticks > 0.8 * lowest) & (ticks <= top)],
+            np.outer(decades, np.arange(1, 10)).ravel(),
+        )
         ax.xaxis.set_major_locator(ticker.FixedLocator([0, *ticks[:: len(ticks) // 9 + 1]]))
         ax.xaxis.set_minor_locator(ticker.FixedLocator(minor[minor >= lowest].tolist()))
     ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
@@ -114,7 +117,10 @@ def marks(ax: "Axes", curve: Curve, given: Marks, prob: float, color: Any, label
             continue
         x = np.asarray(plots.plottable(_placed(curve._axis, np.clip(found, *place._domain))))
         y = np.full(3, curve._at(found[1:2]).mean())
-        name = f"{place.name.partition(' (')[0]} = {curve._axis.show(found[1], 3)}"
+        # Times are shown to the day, or on a short domain to the second.
+        step = 1 if np.ptp(place._domain) > 30 else 1 / 86400
+        middle = found[1] if curve._axis.origin is None else step * round(found[1] / step)
+        name = f"{place.name.partition(' (')[0]} = {curve._axis.show(middle, 3).removesuffix(' 00:00:00')}"
         ax.plot(x, y, color=color, linewidth=2)
         ax.plot(x[1], y[1], "D", color=color, mfc="white", zorder=4, label=name if labelled else None)
         for end, arrow in ((0, "<"), (2, ">")):

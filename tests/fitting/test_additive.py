@@ -127,7 +127,7 @@ def test_new_data_are_checked(fit):
         ("y ~ a + b", "needs a shaped term"),
         ("increasing(a)", "formula must be text like"),
         ("y ~ increasing(a) + (b | g)", "Cannot read|Unknown"),
-        ("y ~ increasing(log(b))", r"log\(b\) is NaN, missing or infinite in 1 of 20"),
+        ("y ~ increasing(log(b))", r"log\(b\) is infinite where 'b' is 0"),
         ("y ~ increasing(a) + text", "numbers as text, such as '0'"),
         ("y ~ increasing(a) + gap", "gap is NaN, missing"),
         ("y ~ increasing(a) + one", "'one' is constant"),

@@ -150,12 +150,14 @@ def test_plot_shows_data_mean_and_band(fit):
     ax = fit.plot()
     ax.figure.canvas.draw()
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("dose", "cost in $ or $k")
-    assert len(ax.collections[0].get_offsets()) == 200
+    assert len(ax.collections[1].get_offsets()) == 200
     x, mean = ax.lines[0].get_data()
     np.testing.assert_allclose(mean, fit.predict(x)["mean"])
-    assert ax.collections[1].get_paths()[0].vertices[:, 1].max() == fit.predict(x)["upper"].max()
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == fit.predict(x)["upper"].max()
 
 
+# A row at an end of the domain can have that much influence, in some draws.
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
 def test_arviz_reads_the_fit(fit):
     data = fit.to_arviz()
     table = az.summary(data, round_to="none")

@@ -53,9 +53,13 @@ def test_drift_in_the_order_of_the_rows_is_found():
     assert fit._observed.previous.tolist() == list(range(-1, 299))
 
 
-def test_a_chosen_noise_is_kept():
-    with pytest.warns((cgp.DataWarning, cgp.ShapeWarning), match="The rows are dependent"):
-        assert briefly(cgp.fit, X, X + drift(0.8), noise="varying").noise == "varying"
+def test_a_few_equal_readings_do_not_hide_it():
+    y = X + drift(0.6)
+    y[100:105] = y[100]
+    assert briefly(cgp.fit, X, y, num_warmup=200, num_samples=200).noise == "autocorrelated"
+
+
+def test_it_can_be_asked_for():
     assert briefly(cgp.fit, X, X + drift(0), noise="autocorrelated").noise == "autocorrelated"
     with pytest.raises(ValueError, match="many rows share an x"):
         cgp.fit(X.round(1), X, noise="autocorrelated")

@@ -151,7 +151,7 @@ def test_overdispersion_names_the_family_to_use():
 def test_dependent_rows_are_noticed(correlation, shuffled):
     x = R(0).permutation(300) if shuffled else np.arange(300)
     with pytest.warns(cgp.DataWarning, match="dependent: along " + ("the order" if shuffled else "'x'")):
-        fit_roughly(x, x / 10 + lfilter([1], [1, -correlation], R(1).normal(size=300)))
+        fit_roughly(x, x / 10 + lfilter([1], [1, -correlation], R(1).normal(size=300)), noise="varying")
 
 
 def test_replicates_that_share_an_error_are_noticed():

@@ -34,11 +34,16 @@ ANSWERS_2 = ANSWERS | {
     "curve": lambda fit: fit.predict(WHEN + pd.to_timedelta([-1, 2, 9], "D")),
     "many": lambda many: pd.concat([fit.predict([-5, 20, 120]) for fit in many.values()]),
 }
+ANSWERS_3 = {
+    "curve": lambda fit: fit.to_arviz().log_likelihood["y"].mean(["chain", "draw"]).to_dataframe(),
+    "formula": lambda fit: fit.predict(kind="observation"),
+    "many": lambda many: pd.concat([fit.predict(["low", "high"]) for fit in many.values()]),
+}
 each_file = pytest.mark.parametrize(
     ("version", "kind", "ask"),
     [
         pytest.param(version, kind, ask, id=f"v{version}_{kind}")
-        for version, answers in ((1, ANSWERS), (2, ANSWERS_2))
+        for version, answers in ((1, ANSWERS), (2, ANSWERS_2), (3, ANSWERS_3))
         for kind, ask in answers.items()
     ],
 )
@@ -55,6 +60,12 @@ def test_released_files_still_open(version, kind, ask):
 def test_a_saved_curve_keeps_its_link():
     assert cgp.load(SAVED / "v2_curve.nc").link == "learnt"
     assert cgp.load(SAVED / "v2_many.nc")["a"].link == "hazard"
+
+
+def test_a_saved_fit_keeps_its_noise_and_its_censoring():
+    curve, formula, many = (cgp.load(SAVED / f"v3_{kind}.nc") for kind in ANSWERS_3)
+    assert (curve.noise, formula.noise) == ("autocorrelated", "known")
+    assert many["a"].to_arviz().constant_data["censored"].values.tolist() == [-1, 0, 0, 0, 0, 0]
 
 
 @each_file

@@ -63,9 +63,8 @@ class RegressionProblem(Problem):
             floor = max(floor, 0.0 if is_linked else ties.resolution(y[exact]) / scale.spread / math.sqrt(12))
         self._empty = Posterior(model, scale, {}, tuple(knots), bounds, unit_size)
         # The published priors keep their own noise, and copied readings would pass for dependent ones.
-        is_open = (
-            chosen_noise is None and model.varying_noise and not model.is_dependent and not np.any(repeats)
-        )
+        is_open = chosen_noise is None and model.varying_noise and not model.is_dependent
+        is_open = is_open and (repeats is None or repeats.mean() < dependence.MOST_TIES)
         self._may_depend = is_open and dependence.is_possible(model, observed)
         self.data = model.prepare(
             predictors,
