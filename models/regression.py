@@ -66,7 +66,7 @@ class Regression:
         size: np.ndarray | None,
         knots: Sequence[np.ndarray],
         offset: float = 0.0,
-        limits: Limits = Limits(),  # noqa: B008
+        limits: Sequence[Limits] = (),
         repeats: np.ndarray | None = None,
         floor: float = noise.FLOOR,
         sides: np.ndarray | None = None,
@@ -78,7 +78,8 @@ class Regression:
         marks censored rows, and `previous` holds the row whose noise each one follows, or -1.
         """
         predictors, offset = predictors.located(knots), np.float64(offset)
-        geometries = [Geometry((own - own[0]) / np.ptp(own), limits, offset) for own in knots]
+        pairs = zip(knots, limits or [Limits()] * len(knots), strict=True)
+        geometries = [Geometry((own - own[0]) / np.ptp(own), limit, offset) for own, limit in pairs]
         constants = tuple(term.prepare(predictors, geometries) for term in self.terms)
         every = Rows(predictors._replace(x=()), y, size, np.ones(len(y)), repeats)
         exact, censored = every, None

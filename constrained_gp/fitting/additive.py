@@ -12,11 +12,19 @@ from constrained_gp.data.formula import parse
 from constrained_gp.fitting.backends import solve
 from constrained_gp.fitting.backends.mcmc import progress_bar
 from constrained_gp.fitting.backends.problem import RegressionProblem
-from constrained_gp.fitting.defaults import mean_spread, read_knots, read_link, read_noise
+from constrained_gp.fitting.defaults import (
+    directed,
+    mean_spread,
+    read_knots,
+    read_link,
+    read_noise,
+    read_point,
+)
 from constrained_gp.fitting.fit_warnings.regression import fit_warnings
 from constrained_gp.fitting.formula_terms import check_roles, encode
 from constrained_gp.fitting.options import RegressionOptions, takes
 from constrained_gp.fitting.response import check_dropped, check_response, read_details
+from constrained_gp.models import limits
 from constrained_gp.models.families import FAMILIES, Family
 from constrained_gp.models.priors import PRIORS, Prior
 from constrained_gp.models.regression import Regression
@@ -51,6 +59,10 @@ def fit_formula(
     family, parsed = Family.read(chosen.family, FAMILIES), parse(formula, column_names(frame), shapes)
     if chosen.link == "hazard":
         raise ValueError("link='hazard' is for one curve: a formula's terms add in log odds. Leave it out.")
+    bounds = limits.read_bounds(chosen.bounds)
+    is_limited = bounds != limits.OPEN or chosen.through is not None
+    if is_limited and (parsed.shaped[1:] or parsed.plain or parsed.categorical or parsed.random):
+        raise ValueError("bounds and through need a formula of one shaped term, since others would move it.")
     used = {repr(name): column_of(frame, name) for name in check_roles(parsed)}
     rows, size, sd, sides, known_noise = kept = read_details(family, named_sizes(frame, chosen.details), used)
     if parsed.response.transform and (sd is not None or known_noise):
@@ -64,6 +76,9 @@ def fit_formula(
     encoding = encode(
         parsed, frame, rows if sd is None else np.repeat(np.asarray(rows), np.asarray(size, int))
     )
+    # With limits, each curve holds its own height.
+    encoding = encoding._replace(categorical=()) if is_limited else encoding
+    through = read_point(chosen.through, encoding.shaped[0].axis, bounds)
     observed = Observed(encoding.predictors(frame, rows), response, size, sd, sides)
     predictors = observed.readings().predictors
     axes = [term.axis._replace(name=term.name) for term in encoding.shaped]
@@ -71,13 +86,18 @@ def fit_formula(
     for index, term in enumerate(encoding.shaped):
         (_, names, own), x = written[term.variable], predictors.x[index][predictors.rows_of(index)]
         shape, prior = read_shape(names, shapes), Prior.read(own.get("prior", chosen.prior), priors)
-        link = read_link(chosen.link, shape, prior, family, x)
-        curves.append(CurveTerm(shape, prior, link, f"curve{index}_", index, term.by is not None))
         count, detail = own.get("num_knots", chosen.num_knots), _SHARED_DETAIL if encoding.shaped[1:] else 1
-        knots.append(read_knots(axes[index], x, prior, own.get("domain"), count, detail=detail))
+        knots.append(read_knots(axes[index], x, prior, own.get("domain"), count, None, through, detail))
+        shape, spread = (
+            directed(shape, knots[-1], bounds, through),
+            mean_spread(family) if is_limited else 0.0,
+        )
+        link = read_link(chosen.link, shape, prior, family, x)
+        curves.append(CurveTerm(shape, prior, link, f"curve{index}_", index, term.by is not None, spread))
     varies = read_noise(chosen.noise, family, Prior.read(chosen.prior, priors), known_noise)
-    model = Regression((*curves, *other_terms(predictors, mean_spread(family))), family, varies, known_noise)
-    problem = RegressionProblem(model, observed, knots, chosen_noise=chosen.noise)
+    others = [] if is_limited else other_terms(predictors, mean_spread(family))
+    model = Regression((*curves, *others), family, varies, known_noise)
+    problem = RegressionProblem(model, observed, knots, bounds, through, chosen.noise)
     with progress_bar(chosen) as bar:
         ((_, problem, run),) = solve(chosen, [problem], bar)
     posterior, observed = problem.posterior(run.sites), problem.observed

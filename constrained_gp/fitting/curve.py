@@ -11,7 +11,14 @@ from constrained_gp.fitting.backends import solve
 from constrained_gp.fitting.backends.base import Run
 from constrained_gp.fitting.backends.mcmc import progress_bar
 from constrained_gp.fitting.backends.problem import RegressionProblem
-from constrained_gp.fitting.defaults import mean_spread, read_knots, read_link, read_noise
+from constrained_gp.fitting.defaults import (
+    directed,
+    mean_spread,
+    read_knots,
+    read_link,
+    read_noise,
+    read_point,
+)
 from constrained_gp.fitting.fit_warnings.regression import fit_warnings
 from constrained_gp.fitting.options import CurveOptions, takes
 from constrained_gp.fitting.response import check_dropped, check_response, read_details
@@ -19,7 +26,7 @@ from constrained_gp.models import limits
 from constrained_gp.models.families import FAMILIES, Family
 from constrained_gp.models.priors import PRIORS, Prior
 from constrained_gp.models.regression import Regression
-from constrained_gp.models.shapes import Monotone, ShapeLike, read_shape
+from constrained_gp.models.shapes import ShapeLike, read_shape
 from constrained_gp.models.terms import CurveTerm
 from constrained_gp.results.curve_fit import CurveFit
 from constrained_gp.results.observed import Observed
@@ -77,14 +84,9 @@ def pose(x: ColumnLike, y: ColumnLike, shape: ShapeLike, options: CurveOptions) 
     (axis, points), response = read_column(x, "x", kept.rows), read_column(y, "y", kept.rows)
     check_response(family, response, kept)
     observed = Observed(Predictors((points,), (None,)), response, kept.size, kept.sd, kept.sides)
-    points, through = points[observed.sources()], None
-    if options.through is not None:
-        at, height = limits.check_point(options.through, bounds)
-        through = (float(axis.read([at], "through")[0]), height)
+    points, through = points[observed.sources()], read_point(options.through, axis, bounds)
     knots = read_knots(axis, points, prior, options.domain, options.num_knots, options.knots, through)
-    # A known point on a bound, at an end, leaves only one direction.
-    if shape == Monotone() and through and through[1] in bounds and through[0] in knots[[0, -1]]:
-        shape = Monotone(1 if (through[1] == bounds[0]) == (through[0] == knots[0]) else -1)
+    shape = directed(shape, knots, bounds, through)
     link = read_link(options.link, shape, prior, family, points)
     curve = CurveTerm(shape, prior, link, mean_spread=mean_spread(family))
     model = Regression((curve,), family, varies, kept.known_noise)

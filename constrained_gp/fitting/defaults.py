@@ -1,10 +1,10 @@
-"""Chooses what the options leave open: the link, the noise and the knots."""
+"""Chooses what the options leave open: the link, the noise, the direction and the knots."""
 
 import numpy as np
 
 from constrained_gp.data import checks
-from constrained_gp.data.columns import Axis, ColumnLike
-from constrained_gp.models import risks
+from constrained_gp.data.columns import Axis, ColumnLike, Place
+from constrained_gp.models import limits, risks
 from constrained_gp.models.families import Family
 from constrained_gp.models.knots import check_knots, place_knots
 from constrained_gp.models.links import IDENTITY, LOGIT
@@ -41,6 +41,25 @@ def read_noise(noise: str | None, family: Family, prior: Prior, is_known: bool) 
     if noise != "constant" and family.noise_name is None:
         raise ValueError(f"family={family.name!r} does not combine with noise: its mean fixes that.")
     return noise != "constant"
+
+
+def read_point(
+    through: tuple[Place, float] | None, axis: Axis, bounds: tuple[float, float]
+) -> tuple[float, float] | None:
+    """Return the known point, with its x as a number."""
+    if through is None:
+        return None
+    at, height = limits.check_point(through, bounds)
+    return float(axis.read([at], "through")[0]), height
+
+
+def directed(
+    shape: Shape, knots: np.ndarray, bounds: tuple[float, float], through: tuple[float, float] | None
+) -> Shape:
+    """A known point on a bound, at an end, leaves only one direction."""
+    if shape == Monotone() and through and through[1] in bounds and through[0] in knots[[0, -1]]:
+        return Monotone(1 if (through[1] == bounds[0]) == (through[0] == knots[0]) else -1)
+    return shape
 
 
 def mean_spread(family: Family) -> float:

@@ -71,6 +71,8 @@ class RegressionOptions(SamplingOptions):
             three families, but for the published priors; "constant" is the default otherwise.
             "autocorrelated" is varying noise that is AR(1) along x. Gaussian fits turn to it by default
             if their residuals are dependent.
+        bounds: (low, high) for the curve, on the response's scale, with None for an open side.
+        through: A point (x, y) that every draw passes through.
         weights: Precision weights: a row's variance is in proportion to 1 / weight. Zero drops the row.
         trials: For the binomial family, where y counts successes.
         exposure: For Poisson and negative binomial counts. The curve is then a rate per unit of it.
@@ -86,6 +88,8 @@ class RegressionOptions(SamplingOptions):
     family: Family | str = "gaussian"
     link: str | None = None
     noise: str | None = None
+    bounds: Bounds | None = None
+    through: tuple[Place, float] | None = None
     weights: ColumnLike | None = None
     trials: ColumnLike | None = None
     exposure: ColumnLike | None = None
@@ -112,16 +116,12 @@ class CurveOptions(RegressionOptions):
     """For `fit` and `fit_many`.
 
     Args:
-        bounds: (low, high) for the curve, on the response's scale, with None for an open side.
-        through: A point (x, y) that every draw passes through.
         domain: The two ends of the curve. The default is the range of x and of `through`.
         knots: Your own increasing knots, from one end of the domain to the other.
         nu: The Matérn smoothness: a number (fixed) or a NumPyro distribution (learnt).
         length_scale: The Matérn length scale, likewise, as a fraction of the knots' span.
     """
 
-    bounds: Bounds | None = None
-    through: tuple[Place, float] | None = None
     domain: tuple[Place, Place] | None = None
     knots: ColumnLike | None = None
     nu: Hyperparameter | None = None

@@ -16,7 +16,7 @@ from constrained_gp.numerics import spline
 from constrained_gp.results import bands, doses
 from constrained_gp.results.piecewise import PiecewiseQuadratic
 from constrained_gp.results.posterior import Posterior
-from constrained_gp.results.quantity import Quantity, pairing
+from constrained_gp.results.quantity import Quantity
 
 # At more distinct points of the domain than this, a band is interpolated from this many.
 _FINEST = 2**14 + 1
@@ -78,8 +78,9 @@ class Curve:
         """
         here, there = self._axis.read(x), other._axis.read(x)
         count, pairs = math.prod(self._posterior.shape), np.arange(math.prod(other._posterior.shape))
-        if other._posterior.fingerprint != self._posterior.fingerprint:
-            pairs = np.resize(pairing(0, len(pairs)), count)
+        if other._posterior.token != self._posterior.token:
+            # Fits with the same seed have correlated draws.
+            pairs = np.resize(np.random.default_rng(0).permutation(pairs), count)
 
         def draws_at(rows: np.ndarray) -> np.ndarray:
             theirs = other._at(there[rows]).reshape(-1, len(rows))
@@ -363,8 +364,8 @@ class Curve:
 
     def _quantity(self, name: str, places: np.ndarray, why_none: str = "") -> Quantity:
         return Quantity(
-            name, places, self._axis, tuple(self._paths.knots[[0, -1]]), why_none, self._posterior.fingerprint
+            name, places, self._axis, tuple(self._paths.knots[[0, -1]]), why_none, self._posterior.source
         )
 
     def _number(self, name: str, draws: np.ndarray) -> Quantity:
-        return Quantity(name, draws, _source=self._posterior.fingerprint)
+        return Quantity(name, draws, _source=self._posterior.source)

@@ -181,10 +181,9 @@ class FormulaFit(Result):
         return found
 
     def _scalars(self) -> Draws:
-        posterior = self._posterior
-        return {"level": posterior.scale.restore(posterior.sites["level"])} | posterior.noise_parameters(
-            self._observed.predictors
-        )
+        posterior, level = self._posterior, self._posterior.sites.get("level")
+        own = {} if level is None else {"level": posterior.scale.restore(level)}
+        return own | posterior.noise_parameters(self._observed.predictors)
 
     def _vectors(self) -> Vectors:
         tables = [("effect", "term", self._by_term()), ("random_intercept", "group", self._effects())]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import uuid
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ class Posterior:
     knots: tuple[np.ndarray, ...] = ()  # for each curve
     bounds: tuple[float, float] = OPEN  # of the response's mean
     unit_size: float = 1.0  # the user's weight that the program calls 1
+    token: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)  # pickled copies share it
 
     @property
     def family(self) -> Family:
@@ -61,11 +63,9 @@ class Posterior:
         return [Paths(term.shape, term.prior, knots, (low, high), own(term.prefix)) for term, knots in pairs]
 
     @functools.cached_property
-    def fingerprint(self) -> int:
-        """The same for all copies of these draws, which can then be paired."""
-        return zlib.crc32(
-            self.curves[0].sites["control_points"].tobytes() + repr(tuple(map(float, self.scale))).encode()
-        )
+    def source(self) -> tuple[int, uuid.UUID]:
+        """A seed that follows from the draws, and what tells this fit from another of equal data."""
+        return zlib.crc32(self.curves[0].sites["control_points"].tobytes()), self.token
 
     def thinned(self, count: int) -> "Posterior":
         """Evenly spaced draws: at least `count` in all, if there are so many."""
@@ -214,7 +214,8 @@ class Posterior:
             CurveTerm(find(shape, SHAPES), find(prior, PRIORS), prefix=prefix, index=index)
             for index, (prefix, shape, prior, _) in enumerate(record["curves"])
         ]
-        others = other_terms(Observed.from_record(record).predictors) if curves[0].prefix else []
+        is_sum = curves[0].prefix and "level" in record["sites"]
+        others = other_terms(Observed.from_record(record).predictors) if is_sum else []
         varying_noise = curves[0].prefix + "noise_shift" in record["sites"]
         family, is_dependent = find(record["family"], FAMILIES), "correlation" in record["sites"]
         model = Regression(

@@ -30,7 +30,7 @@ class Quantity:
     _axis: Axis = NUMBERS
     _domain: tuple[float, float] = (-np.inf, np.inf)
     _why_none: str = ""  # set if the place has no meaning for these data
-    _source: int | None = None  # the fingerprint of its posterior; None if it mixes several
+    _source: tuple[int, object] | None = None  # that of its posterior; None if it mixes several
     _ranges: np.ndarray | None = None  # after arithmetic, the least and the greatest that each draw can be
 
     __array_ufunc__ = None  # NumPy's scalars then leave arithmetic to this class
@@ -149,11 +149,6 @@ class Quantity:
         return f"{'over' if value > 0 else 'under'} {self._axis.show(self._domain[value > 0])}"
 
 
-def pairing(source: int | None, count: int) -> np.ndarray:
-    """An order of one posterior's draws that is independent of another's. Equal seeds correlate them."""
-    return np.arange(count) if source is None else np.random.default_rng(source).permutation(count)
-
-
 def _combine(first: Quantity | float, symbol: str, second: Quantity | float) -> Quantity:
     if not all(isinstance(each, Quantity | numbers.Real) for each in (first, second)):
         return NotImplemented
@@ -162,12 +157,22 @@ def _combine(first: Quantity | float, symbol: str, second: Quantity | float) -> 
     sources, count = {each._source for each in own}, min(each._values.size for each in own)
     is_paired = len(sources) == 1 and all(each._values.shape == own[0]._values.shape for each in own)
 
+    seeds = {each: each[0] for each in sources if each}
+    if len(set(seeds.values())) < len(seeds):
+        seeds[own[-1]._source or (0, None)] += 1
+
     def table(each: Quantity | float) -> np.ndarray:
         """Each draw's value, least and greatest."""
         if not isinstance(each, Quantity):
             return np.full((3, 1, 1), checks.check_number("A number in arithmetic", each))
         rows = np.array([each._values, *each._range()])
-        return rows if is_paired else rows.reshape(3, 1, -1)[..., pairing(each._source, rows[0].size)[:count]]
+        if is_paired:
+            return rows
+        # Fits with the same seed have correlated draws, so each fit has a shuffle of its own.
+        rows = rows.reshape(3, 1, -1)
+        if each._source:
+            rows = np.random.default_rng(seeds[each._source]).permutation(rows, axis=-1)
+        return rows[..., :count]
 
     left, right, operation = table(first), table(second) + shift, _OPERATIONS[symbol]
     with np.errstate(all="ignore"):

@@ -180,3 +180,23 @@ def test_formulas_and_screens_take_summaries_and_censoring():
     fit = briefly(cgp.fit_formula, "y ~ increasing(dose) + sex", frame, censored="side", family="gamma")
     assert many["f"].value(0).median < 6
     assert fit.curve("dose", {"sex": "f"}).value(0).median < 6
+
+
+@pytest.mark.slow
+def test_each_level_of_a_formula_keeps_its_bounds_and_its_known_point(tmp_path):
+    frame = pd.DataFrame({"dose": 0.1 + X, "kind": ["a", "b"] * 50})
+    rate, grid = np.tile([2, 9], 50), pd.DataFrame({"dose": [0, 0, 0.3, 0.3, 5, 5], "kind": ["a", "b"] * 3})
+    frame["y"] = np.exp(-rate * frame["dose"]) + np.random.default_rng(0).normal(0, 0.05, 100)
+    limits = {"bounds": (0, 1), "through": (0, 1)}
+    fit = briefly(cgp.fit_formula, "y ~ monotone(dose, by=kind)", frame, num_warmup=200, **limits)
+    fit.save(tmp_path / "fit.nc")
+    draws = fit.draws(grid)
+    np.testing.assert_array_equal(cgp.load(tmp_path / "fit.nc").draws(grid), draws)
+    np.testing.assert_allclose(draws[..., :2], 1)
+    assert draws.min() >= 0
+    assert draws[..., 2:4].mean((0, 1)) == pytest.approx(np.exp([-0.6, -2.7]), abs=0.05)
+    assert fit.curve("dose", {"kind": "a"}).crossing(0.5).median == pytest.approx(np.log(2) / 2, abs=0.06)
+    assert len(fit.plot().axes) == 1
+    assert "change(dose[b])" in fit.summary().index
+    with pytest.raises(ValueError, match="one shaped term"):
+        cgp.fit_formula("y ~ monotone(dose) + kind", frame, **limits)

@@ -28,7 +28,7 @@ def fit():
 
 
 def place(*values, source=1):
-    return cgp.Quantity("x", np.array([values], float), Axis("x"), (0, 100), _source=source)
+    return cgp.Quantity("x", np.array([values], float), Axis("x"), (0, 100), _source=(source, source))
 
 
 def test_values_changes_and_areas_are_those_of_the_draws(fit):
@@ -42,6 +42,8 @@ def test_values_changes_and_areas_are_those_of_the_draws(fit):
 
 def test_one_fit_is_paired_with_its_copies_and_two_fits_are_independent(fit):
     assert (fit.value(3) - pickle.loads(pickle.dumps(fit)).value(3)).interval() == (0, 0)
+    twin = cgp.fit(X, standard(X) + np.random.default_rng(0).normal(0, 0.04, 60), progress_bar=False)
+    assert (fit.value(3) - twin.value(3)).draws.std() == pytest.approx(2**0.5 * fit.draws([3]).std(), rel=0.1)
     a, b, c = (place(*range(1, 2001), source=source) for source in (1, 2, 3))
     assert (a - b).draws.std() == pytest.approx(2**0.5 * a.draws.std(), rel=0.1)
     np.testing.assert_allclose(((a - b) - (a - c) + b - c).draws, 0)
@@ -75,7 +77,7 @@ def test_a_ratio_to_an_unreached_dose_keeps_its_one_limit():
 
 def test_dates_differ_by_a_duration():
     first, second = (
-        cgp.Quantity("x", np.array([[1.0, 3]]), Axis("day", pd.Timestamp(day)), (0, 9), _source=1)
+        cgp.Quantity("x", np.array([[1.0, 3]]), Axis("day", pd.Timestamp(day)), (0, 9), _source=(1, 1))
         for day in ("2024-01-01", "2024-01-11")
     )
     assert (second - first).median == pd.Timedelta(days=10)

@@ -48,17 +48,13 @@ class RegressionProblem(Problem):
         predictors, y, size, sides = jax.tree.map(lambda values: values[order], given)
         scale, is_linked = family.scale_of(y, size), family.link is not IDENTITY
         unit_size = 1.0 if size is None or family.is_count else float(np.median(size))
-        exact, repeats, floor = (
-            np.arange(len(y)) if sides is None else np.flatnonzero(sides == 0),
-            None,
-            noise.FLOOR,
-        )
+        repeats, floor = None, noise.FLOOR
         if model.known_noise:
             # Means may agree by chance, or by rounding.
             scale = scale._replace(spread=max(scale.spread, unit_size**-0.5))
             floor = unit_size**-0.5 / scale.spread
         elif not family.is_count:
-            repeats = np.zeros(len(y), bool)
+            repeats, exact = np.zeros(len(y), bool), np.arange(len(y)) if sides is None else sides == 0
             repeats[exact] = ties.repeats(predictors.take(exact), y[exact])
             floor = max(floor, 0.0 if is_linked else ties.resolution(y[exact]) / scale.spread / math.sqrt(12))
         self._empty = Posterior(model, scale, {}, tuple(knots), bounds, unit_size)
@@ -116,13 +112,16 @@ class RegressionProblem(Problem):
     def posterior(self, sites: Draws) -> Posterior:
         return dataclasses.replace(self._empty, sites=sites)
 
-    def _limits(self, bounds: tuple[float, float], through: tuple[float, float] | None) -> limits.Limits:
+    def _limits(
+        self, bounds: tuple[float, float], through: tuple[float, float] | None
+    ) -> list[limits.Limits]:
         (low, high), standardise = self.model.family.link.range, self._empty.standardise
         family = f"family={self.model.family.name!r}, whose mean lies strictly between {low} and {high}"
         if bounds[0] >= high or bounds[1] <= low:
             raise ValueError(f"bounds={bounds} contradicts {family}.")
         if through is not None and not low < through[1] < high:
             raise ValueError(f"through has y = {through[1]}, which contradicts {family}.")
-        direction, (low, high) = self.model.curves[0].shape.direction, map(standardise, bounds)
+        low, high = map(standardise, bounds)
         point = None if through is None else (through[0], standardise(through[1]))
-        return limits.place_limits(direction, self.knots[0], low, high, point)
+        pairs = zip(self.model.curves, self.knots, strict=True)
+        return [limits.place_limits(curve.shape.direction, knots, low, high, point) for curve, knots in pairs]
