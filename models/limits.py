@@ -1,4 +1,4 @@
-"""Bounds and a known point, built into a curve without truncating its prior.
+"""Bounds and known points, built into a curve without truncating its prior.
 
 A spline stays within the range of its control points, so bounds on those hold at every x.
 """
@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from constrained_gp.data import checks
+from constrained_gp.models.spans import Spans
 from constrained_gp.numerics import spline
 from constrained_gp.numerics.arrays import Tensor
 
@@ -31,6 +32,7 @@ class Limits(NamedTuple):
     high: Array | float | None = None
     pin: Tensor | None = None  # weights on the control points that give the curve at the known point
     pinned: float = 0.0  # its value there
+    spans: Spans | None = None  # to any later known points
 
     def in_units_of(self, scale: Array | float) -> "Limits":
         low, high = (None if bound is None else bound / scale for bound in (self.low, self.high))
@@ -100,3 +102,21 @@ def place_limits(
                 "leaves the bound from an end of the domain. Move the point, or open that side."
             )
     return Limits(low if low > -math.inf else None, high if high < math.inf else None, pin, pinned)
+
+
+def place_points(direction: int, knots: np.ndarray, low: float, high: float, points: np.ndarray) -> Limits:
+    """As `place_limits`, for any number of known points: rows (x, y), with x increasing."""
+    if len(points) < 2:
+        return place_limits(direction, knots, low, high, tuple(points[0]) if len(points) else None)
+    if points[-1, 0] > knots[-1]:
+        raise ValueError("through lies outside the domain. Pass a `domain` that covers it.")
+    # Bending the curve into a bound would take it off its points.
+    at_ends = (points[[0, -1], 0] == knots[[0, -1]])[:: direction or 1] & bool(direction)
+    if np.any(np.isfinite([low, high]) & ~at_ends):
+        raise ValueError(
+            "With several points in through, a bound needs a monotone curve, and a point at the end of the "
+            "domain that is nearest to that bound. Open that side, or add such a point."
+        )
+    return place_limits(direction, knots, *OPEN, tuple(points[0]))._replace(
+        spans=Spans.between(points, knots)
+    )

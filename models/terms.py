@@ -119,7 +119,11 @@ class CurveTerm(Term[Geometry]):
     def place(self, sites: Sites, geometry: Geometry, steps: Array, height: Hyperparameter) -> Array:
         """Return the control points that have these steps, in units of the scale, but for any limits."""
         _, limits, offset, centre = geometry
-        points = lax.cumsum(jnp.pad(sites.scale * steps, (1, 0)))
+        steps = sites.scale * steps
+        if limits.spans is not None:
+            numpyro.factor(self.prefix + "spans", limits.spans.log_factor(steps))
+            steps = limits.spans.met(steps, self.shape.direction)
+        points = lax.cumsum(jnp.pad(steps, (1, 0)))
         is_intercept = all(part is None for part in (centre, limits.low, limits.high, limits.pin))
         if limits.pin is not None:
             points = limits.through_pin(points)

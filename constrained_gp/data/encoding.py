@@ -104,6 +104,7 @@ class Encoding(NamedTuple):
     def columns(self) -> set[str]:
         numeric: list[Shaped | Linear] = [*self.shaped, *self.linear]
         factors = [*(term.factor for term in self.categorical), *self.random]
+        factors += [term.by for term in self.shaped if term.by]
         return {term.variable.column for term in numeric} | {factor.column for factor in factors}
 
     def predictors(

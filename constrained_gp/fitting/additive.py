@@ -12,16 +12,10 @@ from constrained_gp.data.formula import parse
 from constrained_gp.fitting.backends import solve
 from constrained_gp.fitting.backends.mcmc import progress_bar
 from constrained_gp.fitting.backends.problem import RegressionProblem
-from constrained_gp.fitting.defaults import (
-    directed,
-    mean_spread,
-    read_knots,
-    read_link,
-    read_noise,
-    read_point,
-)
+from constrained_gp.fitting.defaults import mean_spread, read_knots, read_link, read_noise
 from constrained_gp.fitting.fit_warnings.regression import fit_warnings
 from constrained_gp.fitting.formula_terms import check_roles, encode
+from constrained_gp.fitting.known_points import directed, read_points
 from constrained_gp.fitting.options import RegressionOptions, takes
 from constrained_gp.fitting.response import check_dropped, check_response, read_details
 from constrained_gp.models import limits
@@ -78,7 +72,7 @@ def fit_formula(
     )
     # With limits, each curve holds its own height.
     encoding = encoding._replace(categorical=()) if is_limited else encoding
-    through = read_point(chosen.through, encoding.shaped[0].axis, bounds)
+    through = read_points(chosen.through, encoding.shaped[0].axis, bounds)
     observed = Observed(encoding.predictors(frame, rows), response, size, sd, sides)
     predictors = observed.readings().predictors
     axes = [term.axis._replace(name=term.name) for term in encoding.shaped]
@@ -87,9 +81,9 @@ def fit_formula(
         (_, names, own), x = written[term.variable], predictors.x[index][predictors.rows_of(index)]
         shape, prior = read_shape(names, shapes), Prior.read(own.get("prior", chosen.prior), priors)
         count, detail = own.get("num_knots", chosen.num_knots), _SHARED_DETAIL if encoding.shaped[1:] else 1
-        knots.append(read_knots(axes[index], x, prior, own.get("domain"), count, None, through, detail))
+        knots.append(read_knots(axes[index], x, prior, own.get("domain"), count, None, through[:, 0], detail))
         shape, spread = (
-            directed(shape, knots[-1], bounds, through),
+            directed(shape, chosen.link, knots[-1], bounds, through),
             mean_spread(family) if is_limited else 0.0,
         )
         link = read_link(chosen.link, shape, prior, family, x)

@@ -11,15 +11,9 @@ from constrained_gp.fitting.backends import solve
 from constrained_gp.fitting.backends.base import Run
 from constrained_gp.fitting.backends.mcmc import progress_bar
 from constrained_gp.fitting.backends.problem import RegressionProblem
-from constrained_gp.fitting.defaults import (
-    directed,
-    mean_spread,
-    read_knots,
-    read_link,
-    read_noise,
-    read_point,
-)
+from constrained_gp.fitting.defaults import mean_spread, read_knots, read_link, read_noise
 from constrained_gp.fitting.fit_warnings.regression import fit_warnings
+from constrained_gp.fitting.known_points import directed, read_points
 from constrained_gp.fitting.options import CurveOptions, takes
 from constrained_gp.fitting.response import check_dropped, check_response, read_details
 from constrained_gp.models import limits
@@ -84,9 +78,9 @@ def pose(x: ColumnLike, y: ColumnLike, shape: ShapeLike, options: CurveOptions) 
     (axis, points), response = read_column(x, "x", kept.rows), read_column(y, "y", kept.rows)
     check_response(family, response, kept)
     observed = Observed(Predictors((points,), (None,)), response, kept.size, kept.sd, kept.sides)
-    points, through = points[observed.sources()], read_point(options.through, axis, bounds)
-    knots = read_knots(axis, points, prior, options.domain, options.num_knots, options.knots, through)
-    shape = directed(shape, knots, bounds, through)
+    points, through = points[observed.sources()], read_points(options.through, axis, bounds)
+    knots = read_knots(axis, points, prior, options.domain, options.num_knots, options.knots, through[:, 0])
+    shape = directed(shape, options.link, knots, bounds, through)
     link = read_link(options.link, shape, prior, family, points)
     curve = CurveTerm(shape, prior, link, mean_spread=mean_spread(family))
     model = Regression((curve,), family, varies, kept.known_noise)

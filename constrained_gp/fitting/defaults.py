@@ -1,10 +1,11 @@
-"""Chooses what the options leave open: the link, the noise, the direction and the knots."""
+"""Chooses what the options leave open: the link, the noise and the knots."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from constrained_gp.data import checks
-from constrained_gp.data.columns import Axis, ColumnLike, Place
-from constrained_gp.models import limits, risks
+from constrained_gp.data.columns import Axis, ColumnLike
+from constrained_gp.models import risks
 from constrained_gp.models.families import Family
 from constrained_gp.models.knots import check_knots, place_knots
 from constrained_gp.models.links import IDENTITY, LOGIT
@@ -43,25 +44,6 @@ def read_noise(noise: str | None, family: Family, prior: Prior, is_known: bool) 
     return noise != "constant"
 
 
-def read_point(
-    through: tuple[Place, float] | None, axis: Axis, bounds: tuple[float, float]
-) -> tuple[float, float] | None:
-    """Return the known point, with its x as a number."""
-    if through is None:
-        return None
-    at, height = limits.check_point(through, bounds)
-    return float(axis.read([at], "through")[0]), height
-
-
-def directed(
-    shape: Shape, knots: np.ndarray, bounds: tuple[float, float], through: tuple[float, float] | None
-) -> Shape:
-    """A known point on a bound, at an end, leaves only one direction."""
-    if shape == Monotone() and through and through[1] in bounds and through[0] in knots[[0, -1]]:
-        return Monotone(1 if (through[1] == bounds[0]) == (through[0] == knots[0]) else -1)
-    return shape
-
-
 def mean_spread(family: Family) -> float:
     """The prior's spread for the standardised mean over the rows."""
     return 1.0 if family.link is IDENTITY else 2.0
@@ -74,10 +56,10 @@ def read_knots(
     domain: ColumnLike | None,
     num_knots: int | None,
     knots: ColumnLike | None = None,
-    through: tuple[float, float] | None = None,
+    known: ArrayLike = (),
     detail: float = 1.0,
 ) -> np.ndarray:
-    """Return the knots for rows at x. `detail` multiplies their default number."""
+    """Return the knots for rows at x and `known` points' x. `detail` multiplies their default number."""
     if np.ptp(x) == 0:
         raise ValueError(f"{axis.name} is constant ({axis.show(x[0])}), so there is no curve to fit.")
     ends = None
@@ -89,5 +71,5 @@ def read_knots(
         return given
     if num_knots is None:
         num_knots = round(prior.num_knots * detail * (2 if len(x) > _MANY_ROWS else 1))
-    covered = x if through is None else np.append(x, through[0])
+    covered = np.append(x, known)
     return place_knots(x, num_knots, ends or (covered.min(), covered.max()), prior.adapts)

@@ -10,6 +10,7 @@ import numpy as np
 
 from constrained_gp.data import checks
 from constrained_gp.data.columns import ColumnLike, Place
+from constrained_gp.fitting.known_points import Points
 from constrained_gp.inference.runtime import isolation
 from constrained_gp.models.families import Family
 from constrained_gp.models.limits import Bounds
@@ -72,7 +73,7 @@ class RegressionOptions(SamplingOptions):
             "autocorrelated" is varying noise that is AR(1) along x. Gaussian fits turn to it by default
             if their residuals are dependent.
         bounds: (low, high) for the curve, on the response's scale, with None for an open side.
-        through: A point (x, y) that every draw passes through.
+        through: A point (x, y) that every draw passes through, or a list of them.
         weights: Precision weights: a row's variance is in proportion to 1 / weight. Zero drops the row.
         trials: For the binomial family, where y counts successes.
         exposure: For Poisson and negative binomial counts. The curve is then a rate per unit of it.
@@ -89,7 +90,7 @@ class RegressionOptions(SamplingOptions):
     link: str | None = None
     noise: str | None = None
     bounds: Bounds | None = None
-    through: tuple[Place, float] | None = None
+    through: Points | None = None
     weights: ColumnLike | None = None
     trials: ColumnLike | None = None
     exposure: ColumnLike | None = None

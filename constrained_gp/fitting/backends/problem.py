@@ -19,10 +19,11 @@ from constrained_gp.results.posterior import Posterior
 
 # Convergence is judged on at most this many points of each curve. Fewer could miss a corner.
 _WATCHED = 130
+_NO_POINTS = np.zeros((0, 2))
 
 
 class RegressionProblem(Problem):
-    """`bounds` and `through` are on the response's scale, and `chosen_noise` is the user's option."""
+    """`bounds` and the points `through` are on the response's scale. `chosen_noise` is the user's."""
 
     data: RegressionData
 
@@ -32,7 +33,7 @@ class RegressionProblem(Problem):
         observed: Observed,
         knots: list[np.ndarray],
         bounds: tuple[float, float] = limits.OPEN,
-        through: tuple[float, float] | None = None,
+        through: np.ndarray = _NO_POINTS,
         chosen_noise: str | None = None,
     ) -> None:
         if chosen_noise == "autocorrelated":
@@ -112,16 +113,16 @@ class RegressionProblem(Problem):
     def posterior(self, sites: Draws) -> Posterior:
         return dataclasses.replace(self._empty, sites=sites)
 
-    def _limits(
-        self, bounds: tuple[float, float], through: tuple[float, float] | None
-    ) -> list[limits.Limits]:
+    def _limits(self, bounds: tuple[float, float], through: np.ndarray) -> list[limits.Limits]:
         (low, high), standardise = self.model.family.link.range, self._empty.standardise
         family = f"family={self.model.family.name!r}, whose mean lies strictly between {low} and {high}"
         if bounds[0] >= high or bounds[1] <= low:
             raise ValueError(f"bounds={bounds} contradicts {family}.")
-        if through is not None and not low < through[1] < high:
-            raise ValueError(f"through has y = {through[1]}, which contradicts {family}.")
-        low, high = map(standardise, bounds)
-        point = None if through is None else (through[0], standardise(through[1]))
+        for height in through[:, 1]:
+            if not low < height < high:
+                raise ValueError(f"through has y = {height}, which contradicts {family}.")
+        (low, high), points = map(standardise, bounds), np.c_[through[:, 0], standardise(through[:, 1])]
         pairs = zip(self.model.curves, self.knots, strict=True)
-        return [limits.place_limits(curve.shape.direction, knots, low, high, point) for curve, knots in pairs]
+        return [
+            limits.place_points(curve.shape.direction, knots, low, high, points) for curve, knots in pairs
+        ]
