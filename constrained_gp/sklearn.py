@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from constrained_gp.data import checks
 from constrained_gp.fitting.curve import fit
+from constrained_gp.fitting.response import MAX_READINGS
 from constrained_gp.fitting.sparse import fit_sparse
 from constrained_gp.models.shapes import ShapeLike
 
@@ -85,11 +86,13 @@ class ShapeClassifier(ClassifierMixin, _CurveEstimator):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class.")
-        if sample_weight is None:
-            return self._fit(X, codes, family="bernoulli")
-        cases = _weights(sample_weight, y)
-        checks.check_all(cases == np.round(cases), cases, "sample_weight counts cases, so it must be whole")
-        return self._fit(X, codes * cases, family="binomial", trials=cases)
+        rows = np.arange(len(codes))
+        if sample_weight is not None:
+            cases = _weights(sample_weight, y)
+            rule = f"sample_weight counts cases, so it must be whole and add up to at most {MAX_READINGS:,}"
+            checks.check_all((cases == np.abs(cases.round())) & (cases.sum() <= MAX_READINGS), cases, rule)
+            rows = rows.repeat(cases.astype(int))
+        return self._fit(np.asarray(X)[rows], codes[rows], family="bernoulli")
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         probability = self._mean(X)

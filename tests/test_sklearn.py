@@ -51,4 +51,4 @@ def test_weights_and_a_random_state_are_taken():
     assert first.predict(X).tolist() == second.predict(X).tolist()
     assert first.result_.to_arviz().constant_data["weights"].values.tolist() == weights.tolist()
     counted = ShapeClassifier(options=FEW_KNOTS | {"link": "logit"}).fit(X, y, weights).result_.to_arviz()
-    assert counted.observed_data["y"].values.tolist() == (y * weights).tolist()
+    assert counted.observed_data["y"].values.tolist() == y.repeat(weights).tolist()

@@ -29,7 +29,7 @@ from constrained_gp.results.storage import MissingChoiceError
 
 Chosen = TypeVar("Chosen", bound=Choice)
 # A censored reading that so many draws do not reach stays at its limit.
-_TRIES = 50
+_TRIES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,17 +139,23 @@ class Posterior:
             return exact
         return np.where(observed.sides[rows], family.log_tail(y[rows], law, observed.sides[rows]), exact)
 
+    def imputed(self, y: np.ndarray, sides: np.ndarray | None, law: Law) -> np.ndarray:
+        """Replace censored readings by draws of the law past their limits, for checks that need residuals."""
+        if sides is None:
+            return y
+        rng, result, is_open = np.random.default_rng(0), y, sides != 0
+        for _ in range(_TRIES):
+            draws = self.family.draw(rng, law, False)
+            fits = is_open & (sides * (draws - y) > 0)
+            result, is_open = np.where(fits, draws, result), is_open & ~fits
+        return result
+
     def completed(self, observed: Observed) -> Observed:
-        """Replace each censored reading by a draw past its limit, for checks that need residuals."""
+        """The rows, with censored readings `imputed` at the posterior's mean."""
         if observed.sides is None:
             return observed
-        rows, y = np.flatnonzero(observed.sides), observed.y.values.copy()
-        law = self.averaged().law(observed.predictors.take(rows), observed.sizes()[rows])
-        rng, is_left = np.random.default_rng(0), np.ones(len(rows), bool)
-        for _ in range(_TRIES):
-            draws = self.family.draw(rng, law, False)[0, 0]
-            fits = is_left & (observed.sides[rows] * (draws - y[rows]) > 0)
-            y[rows[fits]], is_left = draws[fits], is_left & ~fits
+        law = self.averaged().law(observed.predictors, observed.sizes())
+        y = self.imputed(observed.y.values, observed.sides, law)[0, 0]
         return observed._replace(y=observed.y._replace(values=y), sides=None)
 
     def correlation(self) -> float:

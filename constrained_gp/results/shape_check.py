@@ -28,7 +28,6 @@ class ShapeCheck(NamedTuple):
 
 def check_shape(posterior: Posterior, observed: Observed, index: int, axis: Axis) -> ShapeCheck:
     """Scan all stretches of one curve's x for responses that lie on one side of the fit."""
-    observed, rho = posterior.completed(observed), max(posterior.correlation(), 0)
     rows = observed.predictors.rows_of(index)
     rows = rows[np.argsort(observed.predictors.x[index][rows])]
     x = observed.predictors.x[index][rows]
@@ -42,14 +41,17 @@ def check_shape(posterior: Posterior, observed: Observed, index: int, axis: Axis
     def binned(scores: Tensor) -> np.ndarray:
         return np.add.reduceat(scores.reshape(-1, len(sample)), np.cumsum(counts) - counts, -1)
 
-    family, y, share = posterior.family, observed.y.values[rows], counts / sizes
+    family, y, share = posterior.family, posterior.completed(observed).y.values[rows], counts / sizes
     predictors, size = observed.predictors.take(rows), observed.sizes()[rows]
     central = family.residual(y, posterior.averaged().law(predictors, size))[0, 0]
     law = posterior.thinned(_NUM_DRAWS).law(predictors.take(sample), size[sample])
+    # Where all readings are censored, draws differ widely, so each imputes its own.
+    sides = None if observed.sides is None else observed.sides[rows[sample]]
+    readings = posterior.imputed(observed.y.values[rows[sample]], sides, law)
     replicate = family.residual(family.draw(rng, law, False), law)
     # Each bin's sum of scores: for the data, a replicate, and its squares.
     sums = (
-        np.add.reduceat(central, firsts) + binned(family.residual(y[sample], law) - central[sample]) / share,
+        np.add.reduceat(central, firsts) + binned(family.residual(readings, law) - central[sample]) / share,
         binned(replicate) / np.sqrt(share),
         binned(replicate**2) / share,
     )
@@ -61,6 +63,7 @@ def check_shape(posterior: Posterior, observed: Observed, index: int, axis: Axis
     found, replicated = ((totals[:, ends] - totals[:, starts]) / spread for totals in (found, replicated))
     strongest, edges = np.abs(found.mean(0)).argmax(), np.append(firsts, len(x))
     # The replicates are independent, and sums of dependent noise are larger.
+    rho = max(posterior.correlation(), 0)
     p_value = np.mean(np.abs(replicated).max(1) * np.sqrt((1 + rho) / (1 - rho)) >= np.abs(found).max(1))
     low, high = x[edges[starts[strongest]]], x[edges[ends[strongest]] - 1]
     return ShapeCheck(float(p_value), axis.restore(float(low)), axis.restore(float(high)))

@@ -38,7 +38,8 @@ class Fitted(NamedTuple):
 
 def fit_warnings(posterior: Posterior, observed: Observed, axes: list[Axis], labels: pd.Index) -> list:
     """Return the warnings for a fit. `axes` name its curves, and `labels` its rows."""
-    labels, observed = labels[observed.sources()], posterior.completed(observed.readings())
+    labels, readings = labels[observed.sources()], observed.readings()
+    observed = posterior.completed(readings)
     mean, family, x = posterior.averaged(), posterior.family, observed.predictors.x
     law = mean.law(observed.predictors, observed.sizes())
     means = family.link.inverse(law.eta)[0, 0]
@@ -55,7 +56,7 @@ def fit_warnings(posterior: Posterior, observed: Observed, axes: list[Axis], lab
         if not found:
             found = scatter
             if not scatter or len(means) < _FEW_ROWS:
-                found += _misfits(posterior, observed, axes)
+                found += _misfits(posterior, readings, axes)
     return [*found, *family.warnings(posterior.sites)]
 
 
