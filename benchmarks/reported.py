@@ -1,6 +1,7 @@
 """Studies as they are reported.
 
 noise        coverage and warm CPU time under dependent noise, censoring and summaries, beside plain rows
+few          coverage and interval score on 8 to 16 rows
 calibration  coverage of the x behind new readings
 potencies    ED50s of real studies and their ratios, beside drc's
 """
@@ -68,6 +69,20 @@ def noise(settings: argparse.Namespace) -> None:
     common.show("300 rows", means.assign(time=ratios.apply(common.geometric_mean), slowest=ratios.max()), 3)
 
 
+def few(settings: argparse.Namespace) -> None:
+    rows = []
+    for seed in range(6 * settings.replicates):
+        truth, rng = curve_at(1000 + seed), np.random.default_rng(seed)
+        count, copies = rng.choice([8, 12, 16]), 1 + seed % 2
+        at = np.linspace(0, len(X) - 1, count // copies).round().astype(int).repeat(copies)
+        y = rng.normal(truth[at], np.exp(rng.uniform(np.log(0.01), np.log(0.3))))
+        result, checks = common.checked(functools.partial(fit, X[at], y))
+        rows.append({"replicates": copies} | score(result.predict(X), truth) | checks)
+    means = dict.fromkeys(["rmse", "interval", "seconds"], common.geometric_mean)
+    means |= dict.fromkeys(["coverage", "converged", "warned"], "mean")
+    common.show("8 to 16 rows", pd.DataFrame(rows).groupby("replicates").agg(means), 4)
+
+
 def calibration(settings: argparse.Namespace) -> None:
     curves = {
         "saturating": lambda x: 2 * x / (0.4 + x),
@@ -108,7 +123,7 @@ def potencies(settings: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"noise": noise, "calibration": calibration, "potencies": potencies}
+    parts = {"noise": noise, "few": few, "calibration": calibration, "potencies": potencies}
     parser = common.arguments(__doc__, list(parts))
     parser.add_argument("--replicates", type=int, default=20)
     chosen = parser.parse_args()
