@@ -114,8 +114,9 @@ def test_the_noise_of_a_typical_row_is_summarised_and_drawn_smoothly():
     assert typical == pytest.approx(1.4826 * errors.abs().median(), rel=0.25)
     assert max(len(repr(x)) for x in fit.to_arviz().posterior["x"].values.tolist()) <= 6
     ax = fit.plot(kind="observation")
-    lower = ax.collections[0].get_paths()[0].vertices[1:401, 1]
-    assert np.abs(np.diff(lower, 2)).max() < 0.002 * np.ptp(lower)
+    x, lower = ax.collections[0].get_paths()[0].vertices[1:401].T
+    stepped = fit.predict(x, kind="observation")["lower"]
+    assert np.abs(np.diff(lower, 2)).sum() < np.abs(np.diff(stepped, 2)).sum() / 4
     assert ax.get_xscale() == "linear"
 
 
