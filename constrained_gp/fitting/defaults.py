@@ -64,7 +64,7 @@ def read_knots(
         raise ValueError(f"{axis.name} is constant ({axis.show(x[0])}), so there is no curve to fit.")
     ends = None
     if domain is not None:
-        ends = checks.check_domain(domain if axis.origin is None else axis.read(domain, "domain"))
+        ends = checks.check_domain(domain if axis.kind == "numbers" else axis.read(domain, "domain"))
     if knots is not None:
         given = check_knots(axis.read(knots, "knots"), num_knots, ends)
         checks.check_inside(x, (float(given[0]), float(given[-1])))

@@ -51,6 +51,13 @@ def test_a_study_of_five_means(tmp_path):
     assert cgp.load(tmp_path / "fit.nc").to_arviz().constant_data["sd"].values.tolist() == SD
 
 
+def test_a_few_replicates_that_agree_show_a_small_noise():
+    dose, errors = np.repeat([0, 1, 3, 10], 2), np.tile([-0.02, 0.02], 4)
+    fit = cgp.fit(dose, 1 / (1 + dose / 2) + errors, progress_bar=False)
+    # Four pairs give Student's interval with four degrees of freedom.
+    assert np.ptp(fit.value(10).interval()) < 1.25 * 2 * stats.t(4).ppf(0.975) * 0.02
+
+
 def test_known_errors_set_the_band():
     fit = cgp.fit([0, 1, 2, 3], [0, 10, 20, 30], se=[0.1, 1, 0.5, 0.2], progress_bar=False)
     assert (fit.noise, "sigma" in fit.summary().index) == ("known", False)
@@ -147,6 +154,7 @@ def test_ordered_categories_are_a_predictor(tmp_path):
     assert fit.crossing(2.5).probability(above="low", below="severe") > 0.9
     assert [label.get_text() for label in fit.plot().get_xticklabels()] == levels
     assert list(fit.summary().index[:4]) == [f"curve({level})" for level in levels]
+    assert briefly(cgp.fit, grade[codes > 0], y[codes > 0], domain=("none", "severe")).knots[0] == "none"
     with pytest.raises(ValueError, match="'mild', which is not one of"):
         fit.predict(["mild"])
     with pytest.raises(TypeError, match="ordered Categorical"):

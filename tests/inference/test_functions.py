@@ -67,7 +67,7 @@ def test_a_program_in_natural_units_from_its_run_to_its_forecast(capsys):
     np.testing.assert_allclose(curve.draws(grid)[0], forecast, rtol=1e-4, atol=1)
     assert np.all(np.diff(forecast) > -0.1)
     assert np.all(np.diff(np.subtract(*np.quantile(forecast, [0.95, 0.05], 0))[2:]) > 0)
-    assert 0 < curve.crossing(21_500).median() < 0.7
+    assert 0 < curve.crossing(21_500).median < 0.7
     assert curve.plot().get_ylabel() == "f"
     with pytest.raises(ValueError, match=r"It has \['f'\]"):
         cgp.from_numpyro(mcmc, "g")
