@@ -53,6 +53,7 @@ def test_booleans_are_zeros_and_ones():
     np.testing.assert_array_equal(draws(y=pd.array(Y > 4, "boolean")), draws(y=1.0 * (Y > 4)))
 
 
+@pytest.mark.slow
 def test_huge_weights_against_the_shape_leave_it_whole():
     y, weights = [0.9, 2.2, 7.1, 3.8, 8.3, 8.4], [1, 1, 1e6, 1e6, 1, 1]
     assert_shape("increasing", GRID, draws(y=y, weights=weights, shape="increasing"))
@@ -113,6 +114,7 @@ def test_times_as_x(convert):
 @pytest.mark.parametrize(
     ("y", "low", "high"), [(np.ones(30), 0.8, 1), (np.zeros(30), 0, 0.2), (np.arange(30) > 14, 0, 1)]
 )
+@pytest.mark.slow
 def test_binary_data_with_no_overlap_give_finite_probabilities(y, low, high):
     fit = cgp.fit(np.arange(30), y, family="bernoulli", progress_bar=False)
     band = fit.predict([0, 7, 22, 29])

@@ -41,12 +41,14 @@ def test_the_likelihood_for_loo_is_that_of_each_row_given_the_others(fit):
     np.testing.assert_allclose(fit.to_arviz().log_likelihood["y"][0, 0], expected, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_screen_models_it_only_where_it_is():
     y = np.tile(X, 2) + np.append(drift(0), drift(0.6))
     many = cgp.fit_many(np.tile(X, 2), y, np.repeat(["a", "b"], 300), progress_bar=False)
     assert [each.noise for each in many.values()] == ["varying", "autocorrelated"]
 
 
+@pytest.mark.slow
 def test_drift_in_the_order_of_the_rows_is_found():
     x = np.random.default_rng(1).permutation(X)
     fit = cgp.fit(x, x + drift(0.8), progress_bar=False)
@@ -68,7 +70,9 @@ def test_it_can_be_asked_for():
 @pytest.mark.slow
 def test_each_level_of_a_formula_is_a_series_of_its_own():
     frame = pd.DataFrame({"t": np.repeat(X, 2), "site": ["a", "b"] * 300})
-    frame["y"] = frame["t"] + np.column_stack([drift(0.7), drift(0.7, 1)]).ravel()
+    noise = np.column_stack([drift(0.7), drift(0.7, 1)]).ravel()
+    frame["y"] = frame["t"] + noise
     fit = briefly(cgp.fit_formula, "y ~ increasing(t, by=site)", frame, num_warmup=200)
     assert fit._observed.previous.tolist() == [-1, -1, *range(598)]
-    assert fit.summary().loc["correlation", "mean"] == pytest.approx(0.7, abs=0.1)
+    mean, sd = fit.summary().loc["correlation", ["mean", "sd"]]
+    assert mean == pytest.approx(np.corrcoef(noise[2:], noise[:-2])[0, 1], abs=2 * sd)

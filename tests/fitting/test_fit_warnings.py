@@ -55,6 +55,7 @@ def test_the_direction_is_learnt(sign):
     assert_shape("decreasing", grid, sign * fit.draws(grid))
 
 
+@pytest.mark.slow
 def test_data_that_show_no_direction_leave_it_open():
     half = R(0).normal(size=20)
     changes = np.diff(fit_quietly(np.arange(40), np.append(half, half[::-1])).draws([0, 39]))[..., 0]

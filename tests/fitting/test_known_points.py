@@ -45,6 +45,7 @@ def test_every_draw_meets_the_points_and_keeps_its_shape(shape, count, x64):
     check()
 
 
+@pytest.mark.slow
 def test_a_distribution_function_is_fitted_between_its_two_ends():
     y = X**3 + np.random.default_rng(0).normal(0, 0.05, 40)
     fit = cgp.fit(X, y, through=[(0, 0), (1, 1)], bounds=(0, 1), progress_bar=False)

@@ -58,6 +58,7 @@ def test_a_few_replicates_that_agree_show_a_small_noise():
     assert np.ptp(fit.value(10).interval()) < 1.25 * 2 * stats.t(4).ppf(0.975) * 0.02
 
 
+@pytest.mark.slow
 def test_known_errors_set_the_band():
     fit = cgp.fit([0, 1, 2, 3], [0, 10, 20, 30], se=[0.1, 1, 0.5, 0.2], progress_bar=False)
     assert (fit.noise, "sigma" in fit.summary().index) == ("known", False)
@@ -119,6 +120,7 @@ def test_the_tails_of_a_learnt_law_are_the_integral_of_its_density():
     np.testing.assert_allclose(np.exp(family.log_tail(y, law, 0 * y - 1)), below, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_censored_curve_goes_on_past_the_limits():
     y = 4 * X + np.random.default_rng(0).normal(0, 0.4, 100)
     sides = np.select([y < 0.8, y > 3.6], ["left", " Right"], "none")
@@ -185,6 +187,7 @@ def test_formulas_and_screens_take_summaries_and_censoring():
         assert doses[0] == pytest.approx(doses[1], rel=0.2)
     assert len(fit.plot().axes[0].containers) == 2
     many = briefly(cgp.fit_many, frame["dose"], frame["y"], frame["sex"], censored=frame["side"])
+    frame["y"] *= np.random.default_rng(0).gamma(50, 1 / 50, 10)
     fit = briefly(cgp.fit_formula, "y ~ increasing(dose) + sex", frame, censored="side", family="gamma")
     assert many["f"].value(0).median < 6
     assert fit.curve("dose", {"sex": "f"}).value(0).median < 6

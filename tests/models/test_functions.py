@@ -141,6 +141,7 @@ def test_the_default_scale_spans_decades_and_bounds_set_it():
     assert_agree(from_weighted(small[:, None]), from_weighted(large[:, None] / 100))
 
 
+@pytest.mark.slow
 def test_svi_needs_no_clipping():
     rng = np.random.default_rng(0)
     x = rng.random(80)

@@ -144,6 +144,7 @@ def test_noise_has_no_potency(shape):
     ("doses", "middle", "message"),
     [(SCREEN, 100, "full effect was not reached"), (SCREEN[3:], 1.5, "effect began earlier")],
 )
+@pytest.mark.slow
 def test_a_curve_cut_short_names_its_levels_and_warns(doses, middle, message):
     dose = np.repeat(doses, 4)
     fit = fit_quietly(
@@ -157,6 +158,7 @@ def test_a_curve_cut_short_names_its_levels_and_warns(doses, middle, message):
     assert low < middle < high
 
 
+@pytest.mark.slow
 def test_a_table_keeps_each_groups_warning():
     dose = np.tile(np.repeat(SCREEN, 3), 2)
     signal = 100 / (1 + (dose / np.repeat([3, 100], 24)) ** 2) + np.random.default_rng(0).normal(0, 3, 48)
