@@ -13,7 +13,7 @@ from constrained_gp.models.links import IDENTITY
 NOISE_PROPOSAL = stats.lognorm(1.0, scale=0.6)
 
 
-def assert_matches_importance_sampling(fit, problem, log_likelihood=None):
+def assert_matches_importance_sampling(fit, problem, log_likelihood=None, batches=12):
     family, rows = problem.model.family, problem.observed
 
     def independent(law):
@@ -36,7 +36,7 @@ def assert_matches_importance_sampling(fit, problem, log_likelihood=None):
     values, log_weights = [], []
     noise_prior = stats.lognorm(1.2, scale=0.15 * (1 + 25 / problem.data.num_rows**2))
     with jax.enable_x64(True), np.errstate(all="ignore"):
-        for seed in range(12):
+        for seed in range(batches):
             levels = NOISE_PROPOSAL.rvs(100_000, random_state=seed)
             sites = draw(jax.random.key(seed), levels, problem.data)
             prior = problem.posterior({name: np.asarray(draws)[None] for name, draws in sites.items()})

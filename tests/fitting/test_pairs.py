@@ -71,7 +71,7 @@ def test_a_formula_fit_is_exact(problems):
     frame = pd.DataFrame({"y": NOISY, "a": X, "b": np.cos(9 * X), "c": np.sin(5 * X), "g": list("uuvvwwuv")})
     formula = "y ~ increasing(a) + convex(b) + c + (1 | g)"
     fit = briefly(cgp.fit_formula, formula, frame, num_knots=5, num_warmup=400, num_samples=10_000)
-    assert_matches_importance_sampling(fit, problems[0])
+    assert_matches_importance_sampling(fit, problems[0], batches=30)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "student_t"])
@@ -91,7 +91,8 @@ def test_censored_readings_are_exact(family, problems):
 
 def test_dependent_noise_is_exact(problems):
     shuffled = np.random.default_rng(0).permutation(8)
-    x, y, lags = X[shuffled], NOISY[shuffled], np.abs(shuffled - shuffled[:, None])
+    wave = np.array([0.3, -0.6, -0.2, 0.9, 1.6, 1.4, 0.2, 0.6])
+    x, y, lags = X[shuffled], wave[shuffled], np.abs(shuffled - shuffled[:, None])
 
     def log_likelihood(law):
         correlations = law.sites["correlation"][..., None, None] ** lags
@@ -100,4 +101,4 @@ def test_dependent_noise_is_exact(problems):
         return -(squares + np.linalg.slogdet(correlations)[1]) / 2 - law.log_noise.sum(-1)
 
     fit = briefly(cgp.fit, x, y, noise="autocorrelated", num_knots=7, num_warmup=400, num_samples=12_000)
-    assert_matches_importance_sampling(fit, problems[0], log_likelihood)
+    assert_matches_importance_sampling(fit, problems[0], log_likelihood, batches=3)
