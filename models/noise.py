@@ -19,7 +19,8 @@ _NUM_WAVES = 6
 def log_size(num_rows: Tensor) -> Array:
     """Declare the noise's overall size, and return its log before the floor applies."""
     # A handful of rows can be interpolated by luck, so with few the prior leans away from zero noise.
-    prior = dist.LogNormal(jnp.log(0.15 * (1 + (5 / num_rows) ** 2)), 1.2)
+    concentration = 1 + 12 / (num_rows + 2)
+    prior = dist.Gamma(concentration, concentration / 0.7)
     # The joint mode has no noise at all, so the search for it holds this site.
     return jnp.log(numpyro.sample("noise_level", prior, infer={TAG: Tag("noise_level", [], start=0.3)}))
 

@@ -71,7 +71,7 @@ def test_a_formula_fit_is_exact(problems):
     frame = pd.DataFrame({"y": NOISY, "a": X, "b": np.cos(9 * X), "c": np.sin(5 * X), "g": list("uuvvwwuv")})
     formula = "y ~ increasing(a) + convex(b) + c + (1 | g)"
     fit = briefly(cgp.fit_formula, formula, frame, num_knots=5, num_warmup=400, num_samples=10_000)
-    assert_matches_importance_sampling(fit, problems[0], batches=30)
+    assert_matches_importance_sampling(fit, problems[0])
 
 
 @pytest.mark.parametrize("family", ["gaussian", "student_t"])

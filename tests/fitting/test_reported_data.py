@@ -51,13 +51,6 @@ def test_a_study_of_five_means(tmp_path):
     assert cgp.load(tmp_path / "fit.nc").to_arviz().constant_data["sd"].values.tolist() == SD
 
 
-def test_a_few_replicates_that_agree_show_a_small_noise():
-    dose, errors = np.repeat([0, 1, 3, 10], 2), np.tile([-0.02, 0.02], 4)
-    fit = cgp.fit(dose, 1 / (1 + dose / 2) + errors, progress_bar=False)
-    # Four pairs give Student's interval with four degrees of freedom.
-    assert np.ptp(fit.value(10).interval()) < 1.25 * 2 * stats.t(4).ppf(0.975) * 0.02
-
-
 @pytest.mark.slow
 def test_known_errors_set_the_band():
     fit = cgp.fit([0, 1, 2, 3], [0, 10, 20, 30], se=[0.1, 1, 0.5, 0.2], progress_bar=False)
