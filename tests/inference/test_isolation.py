@@ -101,6 +101,9 @@ def test_the_cache_drops_what_was_used_longest_ago(cache, monkeypatch):
     (first,) = cache.iterdir()
     monkeypatch.setattr(caching, "MAX_BYTES", 2.5 * first.stat().st_size)
     for scale in (2.0, 1.0, 3.0):
+        # A file system's clock is too coarse to order these runs, so a minute passes before each.
+        for path in cache.iterdir():
+            os.utime(path, (0, path.stat().st_mtime - 60))
         run_afresh(scale)
     assert len(list(cache.iterdir())) == 2
     assert first.exists()
