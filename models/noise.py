@@ -1,5 +1,7 @@
 """The size of the noise and its dependence, for a standardised response."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -16,11 +18,14 @@ FLOOR = 1e-3
 _NUM_WAVES = 6
 
 
+def concentration(num_rows: Tensor) -> Tensor:
+    """A handful of rows can be interpolated by luck, so with few the prior leans away from zero noise."""
+    return 1 + 12 / (num_rows + 2)
+
+
 def log_size(num_rows: Tensor) -> Array:
     """Declare the noise's overall size, and return its log before the floor applies."""
-    # A handful of rows can be interpolated by luck, so with few the prior leans away from zero noise.
-    concentration = 1 + 12 / (num_rows + 2)
-    prior = dist.Gamma(concentration, concentration / 0.7)
+    prior = dist.Gamma(shape := concentration(num_rows), shape / 0.7)
     # The joint mode has no noise at all, so the search for it holds this site.
     return jnp.log(numpyro.sample("noise_level", prior, infer={TAG: Tag("noise_level", [], start=0.3)}))
 
@@ -33,11 +38,18 @@ def wave_weights(prefix: str, own_size: bool) -> Array:
     return 0.08 * (normals + normals**3)
 
 
-def log_shift(log_size: Tensor, weights: Tensor, floor: Tensor | float, num_cells: int) -> Array:
-    """Return what the waves add to the log of the noise in each cell."""
-    order = np.arange(_NUM_WAVES + 1)[-len(weights) :]
-    waves = np.cos(np.pi * np.outer((np.arange(num_cells) + 0.5) / num_cells, order))
-    shift = (waves / np.maximum(order, 1) ** 1.5) @ weights
+def waves(num_cells: int, count: int = _NUM_WAVES) -> np.ndarray:
+    """Return the matrix (cell, wave)."""
+    order = np.arange(_NUM_WAVES + 1)[-count:]
+    return (
+        np.cos(np.pi * np.outer((np.arange(num_cells) + 0.5) / num_cells, order))
+        / np.maximum(order, 1) ** 1.5
+    )
+
+
+def log_shift(log_size: Tensor, weights: Tensor, floor: Tensor | float, num_cells: int) -> Any:
+    """Return what the waves add to the log of the noise in each cell. Any draws lie along the last axis."""
+    shift = waves(num_cells, len(weights)) @ weights
     return floored(log_size + shift, floor) - floored(log_size, floor)
 
 
@@ -61,5 +73,6 @@ def excused(num_repeats: Tensor, log_noise: Tensor, shift: Tensor) -> Array:
     return jnp.sum(num_repeats * (log_noise + (shift - jnp.sqrt(shift**2 + 0.01)) / 2))
 
 
-def floored(log_size: Tensor, floor: Tensor | float) -> Array:
-    return _xla.log(jnp.exp(2 * log_size) + floor**2) / 2
+def floored(log_size: Tensor, floor: Tensor | float) -> Any:
+    variance = namespace(log_size).exp(2 * log_size) + floor**2
+    return (_xla.log(variance) if isinstance(variance, Array) else np.log(variance)) / 2

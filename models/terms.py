@@ -95,11 +95,14 @@ class CurveTerm(Term[Geometry]):
 
     def declare(self, constants: Geometry) -> dict[str, Tensor]:
         sites, mean = Sites(self.prefix), dist.Normal(0.0, self.mean_spread) if self.mean_spread else 0.0
-        points, field = self.control_points(sites, constants, mean), sites.fields[-1]
-        # What it takes to extrapolate.
-        sites.record("edges", field.edges())
-        sites.record("steepest", jnp.abs(field.coef()).max())
+        points = self.control_points(sites, constants, mean)
+        self.record_ends(sites)
         return {self.watched: points}
+
+    def record_ends(self, sites: Sites) -> None:
+        """Record what it takes to extrapolate."""
+        sites.record("edges", sites.fields[-1].edges())
+        sites.record("steepest", jnp.abs(sites.fields[-1].coef()).max())
 
     def control_points(self, sites: Sites, geometry: Geometry, height: Hyperparameter) -> Array:
         """Declare the curve's sites. Before any bounds, `height` is its centred mean, or else its start."""

@@ -65,8 +65,9 @@ def jit_across_data(function: Callable[..., Result], executables: dict) -> Calla
     return staging.jit_across_data(function, executables, compiler_options)
 
 
-def compiler_options(device: jax.Device) -> dict | None:
-    return options.CPU_OPTIONS if ON and options.IS_TESTED_JAX and device.platform == "cpu" else None
+def compiler_options(device: jax.Device, for_arrays: bool = False) -> dict | None:
+    chosen = options.ARRAY_OPTIONS if for_arrays else options.CPU_OPTIONS
+    return chosen if ON and options.IS_TESTED_JAX and device.platform == "cpu" else None
 
 
 def has_started() -> bool:

@@ -13,6 +13,13 @@ CPU_OPTIONS = {
     "xla_backend_optimization_level": 2,
     "xla_llvm_disable_expensive_passes": True,
 } | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
+# For long loops over arrays: threads cost more than they save there, and the newer emitters vectorise better.
+ARRAY_OPTIONS = CPU_OPTIONS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+if jax.__version_info__ < (0, 11):
+    ARRAY_OPTIONS |= {
+        "xla_cpu_use_fusion_emitters": True,
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
+    }
 # JAX 0.11 crashes in its default partitioner on these programs, and still has the older one.
 MESH_SETTINGS = {"jax_use_shardy_partitioner": False} if jax.__version_info__[:2] == (0, 11) else {}
 

@@ -9,7 +9,7 @@ import numpy as np
 from constrained_gp.data.columns import FrameLike, as_series
 from constrained_gp.data.encoding import column_names, column_of, named_sizes
 from constrained_gp.data.formula import parse
-from constrained_gp.fitting.backends import solve
+from constrained_gp.fitting.backends import backend_for, solve
 from constrained_gp.fitting.backends.mcmc import progress_bar
 from constrained_gp.fitting.backends.problem import RegressionProblem
 from constrained_gp.fitting.defaults import mean_spread, read_knots, read_link, read_noise
@@ -93,7 +93,7 @@ def fit_formula(
     model = Regression((*curves, *others), family, varies, known_noise)
     problem = RegressionProblem(model, observed, knots, bounds, through, chosen.noise)
     with progress_bar(chosen) as bar:
-        ((_, problem, run),) = solve(chosen, [problem], bar)
+        ((_, problem, run),) = solve(backend_for(chosen, bar), [problem])
     posterior, observed = problem.posterior(run.sites), problem.observed
     for warning in (*fit_warnings(posterior, observed, axes, as_series(y, "y").index[rows]), *run.doubts):
         warnings.warn(warning, stacklevel=2)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from constrained_gp.data.columns import Axis, ColumnLike, as_series, read_column
 from constrained_gp.data.predictors import Predictors
-from constrained_gp.fitting.backends import solve
+from constrained_gp.fitting.backends import backend_for, solve
 from constrained_gp.fitting.backends.base import Run
 from constrained_gp.fitting.backends.mcmc import progress_bar
 from constrained_gp.fitting.backends.problem import RegressionProblem
@@ -47,7 +47,7 @@ def fit(x: ColumnLike, y: ColumnLike, shape: ShapeLike = "monotone", **options: 
     """
     posed = pose(x, y, shape, chosen := CurveOptions(**options))
     with progress_bar(chosen) as bar:
-        ((_, problem, run),) = solve(chosen, [posed.problem], bar)
+        ((_, problem, run),) = solve(backend_for(chosen, bar), [posed.problem])
     result, found = posed.finish(problem, run)
     for warning in found:
         warnings.warn(warning, stacklevel=2)

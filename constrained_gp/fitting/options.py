@@ -82,7 +82,9 @@ class RegressionOptions(SamplingOptions):
         se: Standard errors of y. With `n` they stand for `sd`; alone, they are taken as known.
         censored: "left", "right" or "none" for each row. Where a reading is censored, y holds its limit.
         num_knots: How many knots to place on the domain.
-        sampler: "elliptical"; "thorough", its slower form for very precise data; or "nuts". All are exact.
+        sampler: "elliptical", the kernel; "thorough", its slower form for very precise data; or "nuts". By
+            default a curve with few distinct x needs no chain, unless `num_warmup` or `num_samples` is given,
+            and any other takes "elliptical". All give the same posterior.
     """
 
     prior: Prior | str = "threshold"
@@ -99,11 +101,19 @@ class RegressionOptions(SamplingOptions):
     se: ColumnLike | None = None
     censored: ColumnLike | None = None
     num_knots: int | None = None
-    sampler: str = "elliptical"
+    sampler: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.check_choice("sampler", self.sampler, ("elliptical", "thorough", "nuts"))
+        checks.check_choice("sampler", self.kernel, ("elliptical", "thorough", "nuts"))
+
+    @property
+    def kernel(self) -> str:
+        return "elliptical" if self.sampler is None else self.sampler
+
+    @property
+    def asks_for_chains(self) -> bool:
+        return (self.sampler, self.num_warmup, self.num_samples) != (None, None, None)
 
     @property
     def details(self) -> dict[str, ColumnLike | None]:

@@ -24,7 +24,7 @@ def load(path: str | os.PathLike, custom: Sequence[Choice] = ()) -> Any:
 
     def build(record: dict, fetch: storage.Fetch) -> object:
         if record["kind"] == "many":
-            return ManyFit._from_record(record, lambda own: CurveFit._from_record(fetch(own), custom))
+            return ManyFit._from_record(record, fetch, custom)
         return _KINDS[record["kind"]]._from_record(fetch(record), custom)
 
     return storage.read(path, build)

@@ -1,31 +1,32 @@
 """The result of `fit_many`."""
 
-import mmap
-import pickle
-import tempfile
+import functools
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import fields
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from constrained_gp.data import checks
+from constrained_gp.data.columns import Axis
 from constrained_gp.data.labels import read_label, write_label
+from constrained_gp.inference.library.packed import Layout, Packed, Table
+from constrained_gp.models.choice import Choice
 from constrained_gp.results import curve_plot, plots
 from constrained_gp.results.curve_fit import CurveFit
+from constrained_gp.results.observed import Observed
 from constrained_gp.results.posterior import Posterior
 from constrained_gp.results.quantity import Quantity
 from constrained_gp.results.result import Viewable
+from constrained_gp.results.shelf import Held, Shelf
+from constrained_gp.results.storage import Fetch
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _PLACES = ("crossing", "effective_dose", "benchmark_dose", "onset", "plateau", "peak", "calibrate")
 _QUESTIONS = (*_PLACES, "value", "change", "area", "probability_flat", "check_shape")
-# Fits past this many bytes wait in a temporary file.
-_IN_MEMORY = 2**28
 # Matplotlib has this many colours.
 _MOST_CURVES = 10
 
@@ -40,7 +41,7 @@ class Outcome(NamedTuple):
     note: str = ""
 
 
-Entry = tuple[Hashable, Outcome, CurveFit | None]
+Entry = tuple[Hashable, Outcome, Held | None]
 
 
 class ManyFit(Mapping[Hashable, CurveFit], Viewable):
@@ -48,36 +49,27 @@ class ManyFit(Mapping[Hashable, CurveFit], Viewable):
 
     def __init__(self, name: str, labels: list, results: Iterable[Entry]) -> None:
         self._name, self._outcomes = name, dict.fromkeys(labels, Outcome(0))
-        spans = {}
-        with tempfile.SpooledTemporaryFile(_IN_MEMORY) as file:
-            for label, outcome, fit in results:
+
+        def fits() -> Iterator[tuple[Hashable, Held]]:
+            for label, outcome, held in results:
                 self._outcomes[label] = outcome
-                if fit is not None:
-                    # The model stays out, since a user's classes need not survive pickling.
-                    model, *rest = (getattr(fit._posterior, field.name) for field in fields(Posterior))
-                    start = file.tell()
-                    pickle.dump((rest, fit._observed, fit._axis), file, pickle.HIGHEST_PROTOCOL)
-                    spans[label] = model, slice(start, file.tell())
-            is_large = file.tell() > _IN_MEMORY
-            file.seek(0)
-            file.flush()
-            # Slices of a map have no position in the file, which threads and forks would share.
-            self._bytes = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
-        self._spans = {label: spans[label] for label in labels if label in spans}
+                if held:
+                    yield label, held
+
+        self._shelf = Shelf(fits())
+        self._fitted = [label for label in labels if label in self._shelf]
 
     def __getitem__(self, label: Hashable) -> CurveFit:
-        if label not in self._spans:
+        if label not in self._shelf:
             why = self._outcomes[label].note if label in self._outcomes else "There is no such group."
             raise KeyError(f"{label!r} has no fit. {why}")
-        model, span = self._spans[label]
-        rest, observed, axis = pickle.loads(self._bytes[span])
-        return CurveFit(Posterior(model, *rest), observed, axis)
+        return self._shelf[label].fit()
 
     def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._spans)
+        return iter(self._fitted)
 
     def __len__(self) -> int:
-        return len(self._spans)
+        return len(self._fitted)
 
     def summary(self) -> pd.DataFrame:
         """Return each group's `rows`, whether it `converged`, its `ess` and `r_hat`, and any `note`."""
@@ -98,18 +90,19 @@ class ManyFit(Mapping[Hashable, CurveFit], Viewable):
         if not callable(question):
             checks.check_choice("question", question, _QUESTIONS)
         ask = question if callable(question) else getattr(CurveFit, question)
-        summary, answers, errors, num_warned = self.summary(), [], [], 0
-        for row, label in enumerate(self._outcomes):
+        answers, errors, texts, num_warned = [], [], [], 0
+        for label, outcome in self._outcomes.items():
             notes: list = []
             try:
                 with warnings.catch_warnings(record=True, action="always") as caught:
-                    answer = _as_row(ask(self[label], *args, **kwargs), prob) if label in self._spans else {}
+                    answer = _as_row(ask(self[label], *args, **kwargs), prob) if label in self._shelf else {}
                 notes, num_warned = [each.message for each in caught], num_warned + bool(caught)
             except ValueError as error:
                 answer, notes = {}, [error]
                 errors.append(error)
             answers.append(answer)
-            summary.iloc[row, -1] = " ".join(map(str, [*notes, summary.iloc[row, -1]])).strip()
+            texts.append(" ".join(map(str, [*notes, outcome.note])).strip())
+        summary = self.summary().assign(note=texts)
         if errors and len(errors) == len(self):
             raise errors[0]
         if num_warned:
@@ -147,7 +140,7 @@ class ManyFit(Mapping[Hashable, CurveFit], Viewable):
         return f"<ManyFit: {groups}, {len(self):,} fitted, {converged:,} converged>"
 
     def __reduce__(self) -> tuple:
-        entries = [(label, outcome, self.get(label)) for label, outcome in self._outcomes.items()]
+        entries = [(label, outcome, self._shelf.get(label)) for label, outcome in self._outcomes.items()]
         return ManyFit, (self._name, list(self._outcomes), entries)
 
     def _groups(self, pointwise: bool) -> dict:
@@ -156,16 +149,36 @@ class ManyFit(Mapping[Hashable, CurveFit], Viewable):
         return export.many_groups((fit._scalars() for fit in self.values()), list(map(str, self)))
 
     def _to_record(self) -> dict:
+        def record(label: Hashable) -> dict | None:
+            if not (held := self._shelf.get(label)):
+                return None
+            own = held.fit()._to_record()
+            if held.packed:
+                # The empty sites still say what kind of model it is.
+                own["sites"] = dict.fromkeys(own["sites"])
+                own["packed"] = [self._shelf.tables.index(held.packed[0]), *held.packed[1]]
+            return own
+
         groups = [
-            [write_label(label), outcome, lambda label=label: (fit := self.get(label)) and fit._to_record()]
-            for label, outcome in self._outcomes.items()
+            [write_label(label), own, functools.partial(record, label)]
+            for label, own in self._outcomes.items()
         ]
-        return {"kind": "many", "name": self._name, "groups": groups}
+        tables = [[table.entries, table.layout] for table in self._shelf.tables]
+        return {"kind": "many", "name": self._name, "groups": groups, "tables": tables}
 
     @staticmethod
-    def _from_record(record: dict, read: Callable[[dict], CurveFit]) -> "ManyFit":
+    def _from_record(record: dict, fetch: Fetch, custom: Sequence[Choice]) -> "ManyFit":
+        tables = [Table(own, Layout.from_record(layout)) for own, layout in fetch(record.get("tables", []))]
+
+        def read(own: dict) -> Held:
+            number, *draws = own.get("packed", [None])
+            rows = Observed.from_record(own), Axis.from_record(own["axis"])
+            return Held(
+                Posterior.from_record(own, custom), rows, (tables[number], Packed(*draws)) if draws else None
+            )
+
         groups = [(read_label(label), Outcome(*outcome), own) for label, outcome, own in record["groups"]]
-        entries = ((label, outcome, own and read(own)) for label, outcome, own in groups)
+        entries = ((label, outcome, own and read(fetch(own))) for label, outcome, own in groups)
         return ManyFit(record["name"], [label for label, *_ in groups], entries)
 
 

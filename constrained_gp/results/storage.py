@@ -14,11 +14,13 @@ import numpy as np
 
 from constrained_gp.results.draft import Draft, replacing
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _GROUP = "constrained_gp"
+# A call to the library costs as much as writing thousands of numbers.
+_BUFFER = 2**18
 
 Result = TypeVar("Result")
-Fetch = Callable[[dict], dict]  # puts the arrays into a part of a record
+Fetch = Callable[[Any], Any]  # puts the arrays into a part of a record
 
 
 class MissingChoiceError(ValueError):
@@ -43,13 +45,15 @@ def read(path: str | os.PathLike, build: Callable[[dict, Fetch], Result]) -> Res
     def fetch(entry: dict) -> dict | np.ndarray:
         if entry.keys() != {"start", "shape", "dtype"}:
             return entry
-        values = group["numbers"][entry["start"] : entry["start"] + math.prod(entry["shape"])]
-        return values.reshape(entry["shape"]).astype(entry["dtype"])
+        is_short = version > 3 and _is_short(dtype := np.dtype(entry["dtype"]))
+        values = variables[is_short][entry["start"] : entry["start"] + math.prod(entry["shape"])]
+        return (values.view(dtype) if is_short else values.astype(entry["dtype"])).reshape(entry["shape"])
 
     with Path(path).expanduser().open("rb") as stream:
         try:
             with h5netcdf.File(stream, "r") as file:
                 if (version := int((group := file[_GROUP]).attrs["format_version"])) <= FORMAT_VERSION:
+                    variables = group["numbers"], group.variables.get("words")
                     record = json.loads(group["contents"][:].tobytes())
                     return build(record, lambda part: json.loads(json.dumps(part), object_hook=fetch))
         except MissingChoiceError:
@@ -62,21 +66,52 @@ def read(path: str | os.PathLike, build: Callable[[dict, Fetch], Result]) -> Res
     )
 
 
+def _is_short(dtype: np.dtype) -> bool:
+    return dtype.name in ("float32", "int32")
+
+
+class _Variable:
+    """A netCDF variable that grows."""
+
+    def __init__(self, group: Any, name: str, dtype: str) -> None:
+        self._group, self._dimension, self._waiting, self._length = group, name[:-1], list[np.ndarray](), 0
+        group.dimensions[self._dimension], self._written = None, 0
+        self._values = group.create_variable(name, (self._dimension,), dtype, chunks=(4096,), fletcher32=True)
+
+    def append(self, values: np.ndarray) -> int:
+        """Return where the values start."""
+        self._waiting.append(values)
+        self._length += len(values)
+        if self._length > self._written + _BUFFER:
+            self.flush()
+        return self._length - len(values)
+
+    def flush(self) -> None:
+        if self._length > self._written:
+            self._group.resize_dimension(self._dimension, self._length)
+            self._values[self._written :] = np.concatenate(self._waiting)
+        self._waiting, self._written = [], self._length
+
+
 def _write(group: Any, record: dict, draft: Draft) -> None:
-    """All arrays go end to end into `numbers`, and all else into `contents`, as JSON."""
+    """Arrays go end to end into `numbers` or `words`, and all else into `contents`, as JSON."""
     group.attrs["format_version"] = FORMAT_VERSION
-    group.dimensions["number"] = None
-    numbers = group.create_variable("numbers", ("number",), "f8", chunks=(4096,), fletcher32=True)
+    numbers, words = _Variable(group, "numbers", "f8"), _Variable(group, "words", "u4")
 
     def store(part: np.ndarray | np.generic | Callable[[], dict]) -> object:
         if not isinstance(part, np.ndarray):
             return part() if callable(part) else part.item()
-        draft.check()
-        start = len(numbers)
-        group.resize_dimension("number", start + part.size)
-        numbers[start:] = part.ravel()
+        variable, values = (
+            (words, part.ravel().view("u4")) if _is_short(part.dtype) else (numbers, part.ravel())
+        )
+        start = variable.append(values[:0])
+        for first in range(0, len(values), _BUFFER):
+            draft.check()
+            variable.append(values[first : first + _BUFFER])
         return {"start": start, "shape": part.shape, "dtype": part.dtype.name}
 
     text = np.frombuffer(json.dumps(record, default=store).encode(), np.uint8)
+    numbers.flush()
+    words.flush()
     group.dimensions["byte"] = len(text)
     group.create_variable("contents", ("byte",), data=text, fletcher32=True)

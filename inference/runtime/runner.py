@@ -37,6 +37,10 @@ def accelerators(devices: Devices | None, num_chains: int) -> Devices | None:
     return jax.local_devices() if num_chains >= _CHAINS_WORTH_A_GPU * hardware.num_cores() else None
 
 
+def cpu() -> jax.Device:
+    return hardware.default_device() if hardware.on_cpu() else jax.local_devices(backend="cpu")[0]
+
+
 def start_chains(
     method: Buildable, groups: list, seeds: np.ndarray, num_warmup: int, devices: Devices | None = None
 ) -> "Chains":
@@ -82,8 +86,7 @@ class Threads(Chains):
     """Each chain runs alone, on the next free core."""
 
     def __init__(self, method: Buildable, groups: list, seeds: np.ndarray, num_warmup: int) -> None:
-        device = hardware.default_device() if hardware.on_cpu() else jax.local_devices(backend="cpu")[0]
-        self._sampler = compiling.compiled(method, compiling.signature(groups[0]), [device])
+        self._sampler = compiling.compiled(method, compiling.signature(groups[0]), [device := cpu()])
         self._states: dict[tuple[int, int], object] = {}
         with jax.enable_x64(True):
             super().__init__(jax.device_put(groups, device), seeds, num_warmup)

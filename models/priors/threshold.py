@@ -142,6 +142,7 @@ class Threshold(Prior):
     tau: Hyperparameter | None = dataclasses.field(default=None, repr=False)
 
     num_knots, can_be_signed = 64, True
+    tau_in_edges: ClassVar[int] = 4
     reported, unkept = ("length_scale", "sharpness", "tau"), ("normals", AMPLITUDE)
 
     def __post_init__(self) -> None:

@@ -7,7 +7,8 @@ from helpers import briefly
 
 import constrained_gp as cgp
 from constrained_gp.fitting import many as fitting
-from constrained_gp.results import many_fit
+from constrained_gp.fitting.backends import base
+from constrained_gp.results import shelf
 
 
 def make_frame():
@@ -55,9 +56,10 @@ def test_it_saves_and_pickles(many, tmp_path):
 
 
 def test_many_groups_are_batched_thinned_and_kept_on_disk(monkeypatch):
-    for name, value in {"_MANY_GROUPS": 3, "_KEPT_DRAWS": 20, "_CHAINS_FOR_EACH_CORE": 2}.items():
-        monkeypatch.setattr(fitting, name, value)
-    monkeypatch.setattr(many_fit, "_IN_MEMORY", 1)
+    monkeypatch.setattr(base, "MANY_GROUPS", 3)
+    monkeypatch.setattr(base, "KEPT_DRAWS", 20)
+    monkeypatch.setattr(fitting, "_CHAINS_FOR_EACH_CORE", 2)
+    monkeypatch.setattr(shelf, "_IN_MEMORY", 1)
     x, group = np.tile(np.arange(10), 7), np.repeat(np.arange(7), 10)
     found = briefly(cgp.fit_many, pd.Series(x, np.arange(70)[::-1]), 100 * group + x + np.sin(5 * x), group)
     assert [round(fit.draws([0]).mean() / 100) for fit in found.values()] == list(range(7))

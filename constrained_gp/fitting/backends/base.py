@@ -7,11 +7,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from constrained_gp.inference.diagnostics import ess_and_r_hat
+from constrained_gp.inference.library.packed import Packed, Table
 from constrained_gp.inference.runtime.samplers import Buildable
 from constrained_gp.numerics.arrays import Draws
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
+NUM_SAMPLES = 1000  # for each chain, at first
+# With more groups than this, each keeps only so many draws in all.
+MANY_GROUPS, KEPT_DRAWS = 256, 1000
 
 
 class ConvergenceWarning(UserWarning):
@@ -45,6 +49,7 @@ class Run(NamedTuple):
     verdict: Verdict = Verdict()
     doubts: tuple[Warning, ...] = ()  # a warning, if the draws have not converged
     is_hopeless: bool = False  # whether it ended early, since more draws could not be enough
+    packed: tuple[Table, Packed] | None = None  # the same draws, in less memory
 
 
 class Problem(ABC):

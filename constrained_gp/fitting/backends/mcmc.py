@@ -7,7 +7,14 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from constrained_gp.fitting.backends import base
-from constrained_gp.fitting.backends.base import MAX_R_HAT, Backend, ConvergenceWarning, Problem, Run
+from constrained_gp.fitting.backends.base import (
+    MAX_R_HAT,
+    NUM_SAMPLES,
+    Backend,
+    ConvergenceWarning,
+    Problem,
+    Run,
+)
 from constrained_gp.fitting.options import SamplingOptions
 from constrained_gp.inference.runtime import runner, samplers
 from constrained_gp.numerics.arrays import Draws
@@ -15,7 +22,7 @@ from constrained_gp.numerics.arrays import Draws
 MAX_BYTES = 8 * 2**30
 
 _NUM_WARMUP = {"elliptical": 200, "thorough": 1200, "nuts": 500, "sparse": 200}
-_NUM_SAMPLES, _MOST_SAMPLES = 1000, 16000
+_MOST_SAMPLES = 16000
 
 
 def progress_bar(options: SamplingOptions, total: int = 0) -> tqdm:
@@ -24,7 +31,7 @@ def progress_bar(options: SamplingOptions, total: int = 0) -> tqdm:
 
 def first_run(options: SamplingOptions, sampler: str) -> int:
     """The iterations of all chains before they are first judged."""
-    return options.num_chains * (_warmup(options, sampler) + (options.num_samples or _NUM_SAMPLES))
+    return options.num_chains * (_warmup(options, sampler) + (options.num_samples or NUM_SAMPLES))
 
 
 class Mcmc(NamedTuple):
@@ -65,7 +72,7 @@ class SampleOn(NamedTuple):
     gives_up: bool = False  # whether a hopeless run ends early
 
     def run(self, problems: Sequence[Problem]) -> Iterator[tuple[int, Run]]:
-        options, count = self.source.options, self.source.options.num_samples or _NUM_SAMPLES
+        options, count = self.source.options, self.source.options.num_samples or NUM_SAMPLES
         if count > (most := MAX_BYTES // (8 * problems[0].width * options.num_chains)):
             raise ValueError(
                 f"{options.num_chains} chains of {count:,} draws would take over {MAX_BYTES >> 30} GiB, "

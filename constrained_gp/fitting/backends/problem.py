@@ -63,10 +63,15 @@ class RegressionProblem(Problem):
         is_open = chosen_noise is None and model.varying_noise and not model.is_dependent
         is_open = is_open and (repeats is None or repeats.mean() < dependence.MOST_TIES)
         self._may_depend = is_open and dependence.is_possible(model, observed)
-        self.data = model.prepare(
-            predictors,
+        # The first curve's x, the response and the size, as the program has them.
+        self.rows = (
+            predictors.x[0],
             y if is_linked else scale.standardise(y),
             None if size is None else size / unit_size,
+        )
+        self.data = model.prepare(
+            predictors,
+            *self.rows[1:],
             knots,
             scale.centre if is_linked else 0.0,
             self._limits(bounds, through),

@@ -1,0 +1,187 @@
+"""Fits that need no chain."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import assert_shape
+from hypothesis import given
+from hypothesis import strategies as st
+from importance import assert_matches_importance_sampling
+from monte_carlo import assert_agree, from_chains
+
+import constrained_gp as cgp
+from constrained_gp.fitting.backends import Restart, library
+from constrained_gp.fitting.backends.base import Run
+from constrained_gp.fitting.curve import pose
+from constrained_gp.fitting.options import CurveOptions
+from constrained_gp.inference.library import search
+from constrained_gp.inference.library.shares import Shares
+
+pytestmark = pytest.mark.filterwarnings("ignore::constrained_gp.ShapeWarning")
+
+X = np.array([0, 0.1, 0.3, 0.3, 0.5, 0.6, 1, 1])
+NOISY = np.array([0.3, -0.6, 0.9, 0.2, 1.6, 0.5, 1.4, 0.6])
+COUNTS = np.array([1, 0, 2, 1, 4, 2, 3, 1])
+DOSES = np.geomspace(0.01, 100, 8)
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("shape", "y", "options", "moves"),
+    [
+        ("monotone", NOISY, {"weights": 1 + X}, False),
+        slow("monotone", NOISY, {"weights": 1 + X}, True),
+        slow("increasing", COUNTS, {"family": "binomial", "trials": 4}, True),
+        slow("convex", NOISY, {}, False),
+        slow("decreasing_convex", NOISY, {"noise": "constant"}, False),
+        slow("s_shaped", NOISY, {}, False),
+        slow("peak", COUNTS, {"family": "poisson", "exposure": 1 + X}, False),
+        slow("unconstrained", COUNTS < 2, {"family": "bernoulli"}, False),
+    ],
+)
+def test_it_matches_importance_sampling(shape, y, options, moves, problems, monkeypatch):
+    if moves:
+        monkeypatch.setattr(Shares, "ess", lambda _: 20.0)
+    options |= {"num_knots": 7, "progress_bar": False}
+    fit = cgp.fit(X, y, shape, **options)
+    assert not problems
+    assert_matches_importance_sampling(fit, pose(X, y, shape, CurveOptions(**options)).problem, batches=5)
+    grid = np.linspace(-1, 2, 241)
+    assert_shape(shape, grid, fit._paths.at(grid))
+
+
+def test_precise_data_agree_with_the_kernel_on_and_past_the_domain(problems, monkeypatch):
+    """Few of the library's entries fit these, so new ones are made."""
+    moved, move = [], search.Search._move
+    monkeypatch.setattr(search.Search, "_move", lambda *given: moved.append(1) or move(*given))
+    x = np.repeat(np.linspace(0, 1, 8), 2)
+    y = np.tanh(8 * (x - 0.4)) + 0.2 * np.random.default_rng(0).normal(size=16)
+    found = cgp.fit(x, y, progress_bar=False)
+    assert moved
+    assert not problems
+    expected = cgp.fit(x, y, num_samples=4000, progress_bar=False)
+
+    def measure(fit):
+        scalars = fit._scalars(extremes=True)
+        own = [np.log(scalars[name]) for name in ("sigma", "sigma_greatest", "tau")]
+        return from_chains(np.dstack([np.arctan(fit.draws([-0.3, 0, 0.2, 0.36, 0.5, 1, 1.3])), *own]))
+
+    assert_agree(measure(found), measure(expected))
+
+
+def test_too_few_effective_draws_go_to_the_kernel(monkeypatch):
+    monkeypatch.setattr(library, "_MOST_ROUNDS", 0)
+    handed = []
+    monkeypatch.setattr(Restart, "run", lambda _, given: handed.extend(given) or iter([(0, Run({}))]))
+    x = np.linspace(0, 1, 8)
+    easy, hard = (
+        pose(x, y, "monotone", CurveOptions()).problem for y in (NOISY, np.repeat(range(4), 2) + x / 99)
+    )
+    runs = dict(library.Weighed(CurveOptions(), Restart(None, None), 2).run([hard, easy]))
+    assert handed == [hard]
+    assert runs[1].verdict.ess >= 400
+    ((_, run),) = library.Weighed(CurveOptions(), None, 1).run([hard])
+    assert "effective draws" in str(run.doubts[0])
+
+
+@given(st.integers(0, 2**32), st.integers(1, 3), st.floats(0.1, 30))
+def test_entries_are_picked_in_proportion(seed, num_chunks, spread):
+    rng, shares = np.random.default_rng(seed), Shares()
+    scores = (spread * rng.normal(size=(num_chunks, 64))).astype("f")
+    for chunk in scores:
+        shares.add(chunk)
+    index, logs = shares.pick(500, rng.random())
+    weights = np.exp(scores.ravel().astype(float) - scores.max())
+    assert np.abs(np.bincount(index, minlength=scores.size) - 500 * weights / weights.sum()).max() < 1.001
+    np.testing.assert_allclose(logs, np.log(weights[index]), atol=1e-4)
+    assert shares.ess() == pytest.approx(weights.sum() ** 2 / (weights @ weights), rel=1e-4)
+
+
+def make_screen(depths, seed=0):
+    truth = 100 - np.outer(depths, 1 / (1 + 1 / DOSES))
+    y = truth + 6 * np.random.default_rng(seed).normal(size=truth.shape)
+    return np.tile(DOSES, len(y)), y, np.arange(len(y)).repeat(len(DOSES)), truth
+
+
+@pytest.fixture(scope="module")
+def screens():
+    """One strong compound, one that is merely high, and one that is merely noisy, among many that are inactive."""
+    x, y, group, truth = make_screen(np.r_[90, np.zeros(39)])
+    y[1], y[2], truth[1] = y[1] + 200, 100 + 5 * (y[2] - 100), 300
+    options = {"num_chains": 1, "progress_bar": False}
+    return [cgp.fit_many(x, y.ravel(), group, pool=pool, **options) for pool in (False, True)], truth
+
+
+def test_pooling_narrows_the_ordinary_groups_and_leaves_the_rare_ones(screens):
+    (alone, pooled), truth = screens
+    assert pooled.summary()["converged"].all()
+    errors = [
+        np.std([own[at].predict(DOSES)["mean"] - 100 for at in range(3, 40)]) for own in (alone, pooled)
+    ]
+    assert errors[1] < errors[0] / 2
+    assert np.mean([pooled[at].probability_flat(0.01, 100, 0) for at in range(3, 40)]) > 0.8
+    for at in (0, 1):
+        band = pooled[at].predict(DOSES, 0.999)
+        assert np.all((band["lower"] < truth[at]) & (truth[at] < band["upper"]))
+    assert pooled[0].change().probability(below=-60) > 0.99
+    noises = pooled.table(lambda fit: np.median(fit._scalars()["sigma"]))["value"]
+    assert noises[2] > 2 * noises[3:].median() == pytest.approx(12, rel=0.15)
+
+
+def test_a_screen_is_saved_small_and_whole(screens, tmp_path):
+    pooled = screens[0][1]
+    pooled.save(tmp_path / "screen.nc")
+    assert (tmp_path / "screen.nc").stat().st_size < len(pooled) * 1000 * 8 * 150 / 3
+    for label, fit in cgp.load(tmp_path / "screen.nc").items():
+        assert fit.predict([0, 1, 300], kind="observation").equals(
+            pooled[label].predict([0, 1, 300], kind="observation")
+        )
+
+
+def test_without_a_pool_groups_share_nothing_and_may_differ_in_doses():
+    x, y, group, _ = make_screen([40, 0, 30])
+    kept, x = np.arange(24) != 11, x * (1 + group)
+    options = {"num_chains": 1, "progress_bar": False}
+    many = cgp.fit_many(x[kept], y.ravel()[kept], group[kept], **options)
+    alone = cgp.fit(x[kept & (group == 1)], y.ravel()[kept & (group == 1)], **options)
+    np.testing.assert_array_equal(many[1].draws([1, 50]), alone.draws([1, 50]))
+
+
+@pytest.mark.slow
+def test_pooled_counts_are_more_accurate():
+    rng, doses = np.random.default_rng(0), np.array([0, 1, 3, 10.0])
+    truth = 0.1 + np.outer(0.7 * (np.arange(40) % 2), doses / (3 + doses))
+    given = np.tile(doses, 40), rng.binomial(12, truth).ravel(), np.arange(40).repeat(4), "increasing"
+    options = {"family": "binomial", "trials": 12, "num_chains": 1, "progress_bar": False}
+    fits = (cgp.fit_many(*given, pool=pool, **options) for pool in (False, True))
+    alone, pooled = (np.array([fit.predict(doses) for fit in many.values()]).T for many in fits)
+    assert np.std(pooled[0] - truth.T) < 0.8 * np.std(alone[0] - truth.T)
+    assert np.mean((pooled[1] < truth.T) & (pooled[2] > truth.T)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"bounds": (0, None)}, "no bounds"),
+        ({"family": "student_t"}, "Gaussian"),
+        ({"sampler": "nuts"}, "no chains"),
+    ],
+)
+def test_what_cannot_be_pooled_is_refused(options, cause):
+    x, y, group, _ = make_screen([40, 0, 30])
+    with pytest.raises(ValueError, match=cause):
+        cgp.fit_many(x, y.ravel(), group, pool=True, progress_bar=False, **options)
+
+
+@pytest.mark.slow
+def test_groups_shard_over_two_devices():
+    x, y, group, _ = make_screen([90, 0, 30])
+    found, expected = (
+        cgp.fit_many(x, y.ravel(), group, progress_bar=False, devices=own)
+        for own in (jax.devices("cpu"), None)
+    )
+    for label, fit in expected.items():
+        assert_agree(*(from_chains(each.draws([0.01, 1, 100])) for each in (found[label], fit)))
