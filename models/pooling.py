@@ -1,6 +1,7 @@
 """Curves that vary about a common one: in height, in size, in place along x, and in their finer shape."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +9,10 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from constrained_gp.models.plates import Plate
+from constrained_gp.models.plates import Plate, Replay
 from constrained_gp.models.shapes import Shape
 from constrained_gp.models.sites import SCORES, Field, Sites
+from constrained_gp.models.terms import CurveTerm, Geometry
 from constrained_gp.numerics import spline
 from constrained_gp.numerics.polynomials import Polynomials
 
@@ -35,7 +37,32 @@ class Spreads(Field):
         return jnp.zeros((2, 0))
 
 
-def deviations(sites: Sites, plate: Plate, shape: Shape, has_level: bool) -> dict[str, Array]:
+def members(
+    sites: Sites,
+    plate: Plate,
+    term: CurveTerm,
+    geometry: Geometry,
+    common: dict[str, Array],
+    coef: Array,
+    height: Callable[[Array], Array],
+    has_level: bool,
+) -> dict[str, Array]:
+    """Return each member's sites, given the common curve's sites and coefficients, and its `height`."""
+    knots, has_level = geometry.knots, has_level and geometry.limits.pin is None
+
+    def member(own: dict[str, Array], index: Array) -> dict[str, Array]:
+        replay, rise = Replay(sites.prefix, values=dict(common), scale=sites.scale), jnp.exp(own["rise"])
+        varied, gains = _varied(coef, len(knots), term.shape.signed, own)
+        steps = rise * term.shape.steps(replay, varied, knots)
+        steps += own.get("tilt", 0) / sites.scale * spline.knot_areas_at(knots)
+        points = term.place(replay, geometry, steps, height(index) + jnp.sum(own.get("level", 0)))
+        gains = common.get("gains", 1) * gains * (rise if term.shape.is_proportional else 1)
+        return replay.values | {"gains": gains, "intercept": points[0]}
+
+    return jax.vmap(member)(_deviations(sites, plate, term.shape, has_level), jnp.arange(plate.size))
+
+
+def _deviations(sites: Sites, plate: Plate, shape: Shape, has_level: bool) -> dict[str, Array]:
     """Declare how far the members vary, and return each one's deviations of each kind."""
     counts = {"level": has_level, "rise": 1, "shift": 1, "shape": _NUM_WAVES}
     # Scaling a convex curve cannot move its minimum far.
@@ -54,7 +81,7 @@ def deviations(sites: Sites, plate: Plate, shape: Shape, has_level: bool) -> dic
     return dict(zip(counts, jnp.split(scores * spreads, np.cumsum([*counts.values()])[:-1], 1), strict=True))
 
 
-def varied(coef: Array, num_knots: int, signed: bool, own: dict[str, Array]) -> tuple[Array, Array]:
+def _varied(coef: Array, num_knots: int, signed: bool, own: dict[str, Array]) -> tuple[Array, Array]:
     """Return one member's coefficients, and what they are multiplied by at each end.
 
     Each keeps its sign and its order, so the member has the common curve's shape.

@@ -4,17 +4,15 @@ import dataclasses
 import math
 from typing import Any, TypeAlias, TypeGuard
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
 from constrained_gp.models import pooling
-from constrained_gp.models.plates import Plate, Replay, for_each_member
+from constrained_gp.models.plates import Plate, for_each_member
 from constrained_gp.models.sites import Hyperparameter, Sites, check_setting
 from constrained_gp.models.terms import CurveTerm, Geometry
-from constrained_gp.numerics.spline import knot_areas_at
 
 # A curve's sites by role, with what it takes to extrapolate.
 Declared: TypeAlias = dict[str, Array]
@@ -45,33 +43,18 @@ class Recipe:
 
     def pooled(self, prefix: str, plate: Plate) -> tuple[Declared, Declared]:
         """Return the members, and the common curve."""
-        given, knots = self.intercept, self.geometry.knots
+        given = self.intercept
         is_learnt = isinstance(given, dist.Distribution | None)
         recipe = (
             dataclasses.replace(self, intercept=jnp.mean(jnp.asarray(given))) if _is_vector(given) else self
         )
         common, term, common_sites, coef = recipe._declare(Sites(f"{prefix}common_"))
-        sites, has_level = (
-            Sites(prefix, scale=common_sites.scale),
-            is_learnt and self.geometry.limits.pin is None,
-        )
+        sites = Sites(prefix, scale=common_sites.scale)
 
-        def member(own: dict[str, Array], index: Array) -> Declared:
-            replay = Replay(prefix, values=dict(common), scale=sites.scale)
-            (varied, gains), rise = (
-                pooling.varied(coef, len(knots), term.shape.signed, own),
-                jnp.exp(own["rise"]),
-            )
-            steps = rise * term.shape.steps(replay, varied, knots)
-            steps += own.get("tilt", 0) / sites.scale * knot_areas_at(knots)
-            height = common.get("level", common["intercept"]) if is_learnt else _pick(given, plate, index)
-            points = term.place(replay, self.geometry, steps, height + jnp.sum(own.get("level", 0)))
-            gains = common["gains"] * gains * (rise if term.shape.is_proportional else 1)
-            return replay.values | {"gains": gains, "intercept": points[0]}
+        def height(index: Array) -> Array:
+            return common.get("level", common["intercept"]) if is_learnt else _pick(given, plate, index)
 
-        members = jax.vmap(member)(
-            pooling.deviations(sites, plate, term.shape, has_level), jnp.arange(plate.size)
-        )
+        members = pooling.members(sites, plate, term, self.geometry, common, coef, height, is_learnt)
         with plate.enter():
             return members | {
                 role: sites.record(role, members[role]) for role in ("intercept", "control_points")

@@ -55,6 +55,10 @@ class Regression:
         return [term for term in self.terms if isinstance(term, CurveTerm)]
 
     @property
+    def is_one_curve(self) -> bool:
+        return [type(term) for term in self.terms] == [CurveTerm]
+
+    @property
     def unkept(self) -> tuple[str, ...]:
         """Large sites that results leave out."""
         return (*(name for term in self.terms for name in term.unkept), *self.family.unkept)
@@ -92,7 +96,7 @@ class Regression:
             censored = rows.take(every._replace(num_repeats=None, sides=sides), np.flatnonzero(sides))
         marked = np.zeros(len(exact.y), bool) if exact.num_repeats is None else exact.num_repeats
         reduced: CellStatistics | Rows
-        if len(self.terms) == 1 and self.family.is_gaussian and previous is None:
+        if self.is_one_curve and self.family.is_gaussian and previous is None:
             design, weights = exact.predictors.designs[0], 1.0 if exact.size is None else exact.size
             reduced = rows.cell_statistics(design, exact.y, weights, len(knots[0]), marked)
         else:

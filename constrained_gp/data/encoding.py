@@ -8,7 +8,7 @@ import numpy as np
 from constrained_gp.data import checks, columns
 from constrained_gp.data.columns import Axis, Column, ColumnLike, FrameLike, Selection, read_column
 from constrained_gp.data.labels import read_label, write_label
-from constrained_gp.data.predictors import Predictors
+from constrained_gp.data.predictors import COMMON, Predictors
 
 TRANSFORMS = {name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "sqrt")}
 
@@ -69,12 +69,13 @@ class Factor(NamedTuple):
 
 
 class Shaped(NamedTuple):
-    """One curve. With `by`, it applies to the rows at one level of that factor."""
+    """With `by`, a curve applies to the rows at one level of that factor. With `pool`, it varies by level."""
 
     variable: Variable
     axis: Axis
     by: Factor | None = None
     level: int = 0
+    pool: Factor | None = None
 
     @property
     def name(self) -> str:
@@ -104,7 +105,7 @@ class Encoding(NamedTuple):
     def columns(self) -> set[str]:
         numeric: list[Shaped | Linear] = [*self.shaped, *self.linear]
         factors = [*(term.factor for term in self.categorical), *self.random]
-        factors += [term.by for term in self.shaped if term.by]
+        factors += [factor for term in self.shaped if (factor := term.by or term.pool)]
         return {term.variable.column for term in numeric} | {factor.column for factor in factors}
 
     def predictors(
@@ -141,12 +142,19 @@ class Encoding(NamedTuple):
         x = tuple(numbers(term, 0.0) for term in self.shaped)
         parts = [(numbers(term, term.centre) - term.centre) / term.spread for term in self.linear]
         parts += [dummies(*term) for term in self.categorical]
-        groups = tuple(
-            codes(factor) if random and factor.column not in average else np.full(len(x[0]), -1)
-            for factor in self.random
-        )
+
+        def known(factor: Factor, otherwise: int) -> np.ndarray:
+            return codes(factor) if random and factor.column not in average else np.full(len(x[0]), otherwise)
+
+        groups = tuple(known(factor, -1) for factor in self.random)
+        members = tuple(term.pool and known(term.pool, COMMON) for term in self.shaped)
         linear = np.column_stack(parts) if parts else None
-        return Predictors(x, tuple(map(applies, self.shaped)), linear, groups)
+        return Predictors(
+            x, tuple(map(applies, self.shaped)), linear, groups, (), members if self.pools() else ()
+        )
+
+    def pools(self) -> list[Factor]:
+        return [term.pool for term in self.shaped if term.pool]
 
     def linear_names(self) -> list[str]:
         """One for each column of `Predictors.linear`."""
@@ -155,7 +163,10 @@ class Encoding(NamedTuple):
 
     def to_record(self) -> dict[str, list]:
         return {
-            "shaped": [[x, axis.to_record(), by and by.to_record(), at] for x, axis, by, at in self.shaped],
+            "shaped": [
+                [x, axis.to_record(), by and by.to_record(), at, *([pool.to_record()] if pool else [])]
+                for x, axis, by, at, pool in self.shaped
+            ],
             "linear": [[x, axis.to_record(), *scale] for x, axis, *scale in self.linear],
             "categorical": [[factor.to_record(), shares] for factor, shares in self.categorical],
             "random": [factor.to_record() for factor in self.random],
@@ -166,7 +177,8 @@ class Encoding(NamedTuple):
         axis, factor = Axis.from_record, Factor.from_record
         return Encoding(
             tuple(
-                Shaped(Variable(*x), axis(on), by and factor(by), at) for x, on, by, at in record["shaped"]
+                Shaped(Variable(*x), axis(on), by and factor(by), at, *map(factor, pool))
+                for x, on, by, at, *pool in record["shaped"]
             ),
             tuple(Linear(Variable(*x), axis(on), *scale) for x, on, *scale in record["linear"]),
             tuple(Categorical(factor(own), tuple(shares)) for own, shares in record["categorical"]),

@@ -9,7 +9,7 @@ from constrained_gp.data import checks
 from constrained_gp.data.encoding import TRANSFORMS, Variable
 
 _MAX_LENGTH = 20_000
-_OPTIONS = ("by", "prior", "num_knots", "domain")
+_OPTIONS = ("by", "pool", "prior", "num_knots", "domain")
 
 
 class ShapedTerm(NamedTuple):

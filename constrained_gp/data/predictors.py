@@ -8,6 +8,9 @@ import numpy as np
 
 from constrained_gp.numerics import spline
 
+# What `members` holds for the rows of a new group, and for those of the common curve.
+NEW, COMMON = -1, -2
+
 
 class Predictors(NamedTuple):
     x: tuple[np.ndarray, ...]  # for each curve
@@ -15,6 +18,7 @@ class Predictors(NamedTuple):
     linear: np.ndarray | None = None  # (row, column)
     groups: tuple[np.ndarray, ...] = ()  # for each factor with random intercepts, the level's number, or -1
     designs: tuple[spline.Design, ...] = ()  # where each x lies among its knots
+    members: tuple[np.ndarray | None, ...] = ()  # if any curve is pooled, for each one its level's number
 
     def located(self, knots: Sequence[np.ndarray]) -> "Predictors":
         """Add the designs. Points past the knots count as at the nearer end."""
@@ -23,6 +27,17 @@ class Predictors(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Predictors":
         return jax.tree.map(lambda values: values[rows], self)
+
+    def averaged(self) -> "Predictors":
+        """The same rows, in an average group."""
+        groups = tuple(np.full_like(own, -1) for own in self.groups)
+        return self._replace(groups=groups, members=jax.tree.map(lambda own: 0 * own + COMMON, self.members))
+
+    def renewed(self) -> "Predictors":
+        """With a new group's curves in place of the common ones."""
+        return self._replace(
+            members=jax.tree.map(lambda own: np.where(own == COMMON, NEW, own), self.members)
+        )
 
     def num_rows(self) -> int:
         return len(jax.tree.leaves(self)[0])

@@ -20,6 +20,7 @@ from constrained_gp.fitting.options import RegressionOptions, takes
 from constrained_gp.fitting.response import check_dropped, check_response, read_details
 from constrained_gp.models import limits
 from constrained_gp.models.families import FAMILIES, Family
+from constrained_gp.models.pooled_term import PooledTerm
 from constrained_gp.models.priors import PRIORS, Prior
 from constrained_gp.models.regression import Regression
 from constrained_gp.models.shapes import SHAPES, Shape, read_shape
@@ -40,8 +41,8 @@ def fit_formula(
     For example, ``"y ~ increasing(concave(a)) + decreasing(b, by=site) + z + C(batch) + (1 | plate)"``.
 
     Args:
-        formula: A shaped term takes the options `by`, `prior`, `num_knots` and `domain`. A variable may
-            be inside log, log2, log10, log1p or sqrt. The text is never evaluated.
+        formula: A shaped term takes the options `by`, `pool`, `prior`, `num_knots` and `domain`. A variable
+            may be inside log, log2, log10, log1p or sqrt. The text is never evaluated.
         frame: A pandas or polars data frame, or a dict of columns.
         custom: Shapes and priors of your own, which the formula may then call by their `name`.
         **options: Those of `RegressionOptions` and `SamplingOptions`. Those with a value for each row,
@@ -73,6 +74,8 @@ def fit_formula(
     # With limits, each curve holds its own height.
     encoding = encoding._replace(categorical=()) if is_limited else encoding
     through = read_points(chosen.through, encoding.shaped[0].axis, bounds)
+    if encoding.pools() and len(through) > 1:
+        raise ValueError("pool=True takes only one point in through.")
     observed = Observed(encoding.predictors(frame, rows), response, size, sd, sides)
     predictors = observed.readings().predictors
     axes = [term.axis._replace(name=term.name) for term in encoding.shaped]
@@ -80,14 +83,18 @@ def fit_formula(
     for index, term in enumerate(encoding.shaped):
         (_, names, own), x = written[term.variable], predictors.x[index][predictors.rows_of(index)]
         shape, prior = read_shape(names, shapes), Prior.read(own.get("prior", chosen.prior), priors)
-        count, detail = own.get("num_knots", chosen.num_knots), _SHARED_DETAIL if encoding.shaped[1:] else 1
+        count, detail = (
+            own.get("num_knots", chosen.num_knots),
+            _SHARED_DETAIL if encoding.shaped[1:] or term.pool else 1,
+        )
         knots.append(read_knots(axes[index], x, prior, own.get("domain"), count, None, through[:, 0], detail))
         shape, spread = (
             directed(shape, chosen.link, knots[-1], bounds, through),
             mean_spread(family) if is_limited else 0.0,
         )
         link = read_link(chosen.link, shape, prior, family, x)
-        curves.append(CurveTerm(shape, prior, link, f"curve{index}_", index, term.by is not None, spread))
+        settings = shape, prior, link, f"curve{index}_", index, term.by is not None, spread
+        curves.append(PooledTerm(*settings, len(term.pool.levels)) if term.pool else CurveTerm(*settings))
     varies = read_noise(chosen.noise, family, Prior.read(chosen.prior, priors), known_noise)
     others = [] if is_limited else other_terms(predictors, mean_spread(family))
     model = Regression((*curves, *others), family, varies, known_noise)

@@ -9,7 +9,7 @@ from constrained_gp.data.encoding import Categorical, Encoding, Factor, Linear, 
 from constrained_gp.data.formula import Formula
 from constrained_gp.models.links import Scale
 
-MAX_CURVES, MAX_COEFFICIENTS = 12, 150
+MAX_CURVES, MAX_COEFFICIENTS, MAX_LEVELS = 12, 150, 500
 
 
 def check_roles(formula: Formula) -> list[str]:
@@ -32,9 +32,19 @@ def encode(formula: Formula, frame: FrameLike, rows: Selection) -> Encoding:
     for variable, _, options in formula.shaped:
         axis = variable.read(frame, rows).axis
         by = Factor.of(frame, options["by"], rows) if "by" in options else None
+        if (pool := options.get("pool", False)) is not False:
+            if pool is not True or by is None:
+                raise ValueError("pool is True or False, and goes with by: increasing(x, by=g, pool=True).")
+            if not 2 <= len(by.levels) <= MAX_LEVELS:
+                raise ValueError(
+                    f"pool=True takes 2 to {MAX_LEVELS} levels, but {by.column!r} has {len(by.levels):,}. "
+                    "For a screen, use fit_many."
+                )
+            shaped.append(Shaped(variable, axis, pool=by))
+            continue
         shaped += [Shaped(variable, axis, by, level) for level in range(len(by.levels) if by else 1)]
     if len(shaped) > MAX_CURVES:
-        cure = "For many groups, use fit_many."
+        cure = "For many groups, add pool=True to the term, or use fit_many."
         raise ValueError(f"The formula has {len(shaped)} curves, over the limit of {MAX_CURVES}. {cure}")
 
     # Each level of a `by` factor has its own height, unless random intercepts give it one.

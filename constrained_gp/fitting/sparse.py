@@ -100,7 +100,7 @@ def fit_sparse(
         design = Columns(columns, is_free, ratio, find_partners(columns, is_free))
         scale, start = _scale_and_start(design, values, fixed)
     tied = family == "symmetric" and tied_share > _TIED
-    sites, _, doubts, _ = _sample(chosen, design, scale.standardise(values), start, num_atoms, tied)
+    sites, _, doubts, *_ = _sample(chosen, design, scale.standardise(values), start, num_atoms, tied)
 
     index, coefficients = sites.pop("index")[..., 1:], sites.pop("values")
     sites["level"], sites["values"] = coefficients[..., 0], coefficients[..., 1:]

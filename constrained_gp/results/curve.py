@@ -9,7 +9,7 @@ import pandas as pd
 
 from constrained_gp.data import checks
 from constrained_gp.data.columns import Axis, ColumnLike, Place, indexed_like
-from constrained_gp.data.predictors import Predictors
+from constrained_gp.data.predictors import COMMON, Predictors
 from constrained_gp.models.families import Law, Location, draw_uniforms
 from constrained_gp.models.links import IDENTITY
 from constrained_gp.numerics import spline
@@ -30,10 +30,17 @@ class Curve:
     """
 
     def __init__(
-        self, posterior: Posterior, index: int, axis: Axis, x: np.ndarray, others: Predictors | None = None
+        self,
+        posterior: Posterior,
+        index: int,
+        axis: Axis,
+        x: np.ndarray,
+        others: Predictors | None = None,
+        member: int = COMMON,
     ) -> None:
         """`others` is one row that places all other terms, and to which no curve in this x applies."""
-        self._posterior, self._paths = posterior, posterior.curves[index]
+        self._posterior, self._paths = posterior, posterior.member(index, member)
+        self._common = posterior.curves[index]
         self._axis, self._x, self._others = axis, x, others
         self._offset = 0.0 if others is None else posterior.total(others)
 
@@ -48,7 +55,7 @@ class Curve:
     @property
     def link(self) -> str:
         """The scale on which the prior was smooth."""
-        if "gains" in self._paths.sites:
+        if "gains" in self._common.sites:
             return "learnt" if "steepness" in self._paths.sites else "hazard"
         return self._posterior.family.link.name
 

@@ -22,6 +22,7 @@ Marks: TypeAlias = Mark | Sequence[Mark]
 
 # Five doses that double span this much.
 _LEAST_SPAN = 16
+MOST_CURVES = 10  # Matplotlib has this many colours
 _MOST_BARS = 200
 
 
@@ -77,6 +78,11 @@ def band(ax: "Axes", axis: Axis, x: np.ndarray, table: pd.DataFrame, *labels: st
         shown = np.arange(len(axis.levels))
         ax.set_xticks(shown, list(map(str, axis.levels)), parse_math=False)
     return plots.line_in_band(ax, _placed(axis, x), table, *labels, color=color)
+
+
+def line(ax: "Axes", axis: Axis, x: np.ndarray, y: pd.Series, label: str | None) -> Any:
+    """Draw a thin line, and return its colour."""
+    return ax.plot(plots.plottable(_placed(axis, x)), y, linewidth=0.8, label=label)[0].get_color()
 
 
 def rows(

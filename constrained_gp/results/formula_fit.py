@@ -9,7 +9,7 @@ import pandas as pd
 from constrained_gp.data import checks
 from constrained_gp.data.columns import ColumnLike, FrameLike, indexed_like
 from constrained_gp.data.encoding import Encoding, column_names, named_sizes
-from constrained_gp.data.predictors import Predictors
+from constrained_gp.data.predictors import COMMON, NEW, Predictors
 from constrained_gp.models.choice import Choice
 from constrained_gp.models.links import IDENTITY
 from constrained_gp.numerics.arrays import Draws
@@ -58,13 +58,14 @@ class FormulaFit(Result):
         """Return draws (chain, draw, row) of the response's mean. The arguments are those of `predict`."""
         return self._row_draws(self._encode(frame, random))
 
-    def curve(self, name: str, at: Mapping[str, object] | None = None) -> Curve:
+    def curve(self, name: str, at: Mapping[str, object] | None = None, *, new_group: bool = False) -> Curve:
         """Return the response's mean as a curve in one shaped term, ready for any question.
 
         Args:
             name: The term's variable, such as "dose" or "log(dose)".
-            at: Values of other columns. It must give the level of a `by` factor. Encoding that it leaves
-                out stay at their average.
+            at: Values of other columns. It must give the level of a `by` factor, unless that is pooled: the
+                curve is then the common one. Columns that it leaves out stay at their average.
+            new_group: Whether to give the curve of a group that was not seen, in a pooled term.
         """
         at, terms = dict(at or {}), self._encoding
         checks.check_choice("shaped term", name, dict.fromkeys(term.variable.name for term in terms.shaped))
@@ -78,7 +79,17 @@ class FormulaFit(Result):
             index += int(term.by.codes([at[term.by.column]])[0])
         row = terms.predictors({key: [value] for key, value in at.items()}, average=terms.columns() - set(at))
         x = self._observed.predictors.x[index][self._observed.predictors.rows_of(index)]
-        return Curve(self._posterior, index, term.axis, x, row)
+        member = int(row.members[index][0]) if term.pool else COMMON  # type: ignore[index]
+        if new_group:
+            if not term.pool or term.pool.column in at:
+                raise ValueError(
+                    "new_group is for a term with pool=True, and takes the place of its level in at."
+                )
+            # The new group is new in every term.
+            row, member = row.renewed(), NEW
+        elif member != COMMON:
+            x = x[self._observed.predictors.members[index] == member]
+        return Curve(self._posterior, index, term.axis, x, row, member)
 
     def coefficients(self, prob: float = 0.95) -> pd.DataFrame:
         """Return the linear slopes, each level's shift from the first, and the random intercepts.
@@ -123,8 +134,8 @@ class FormulaFit(Result):
     def _encode(self, frame: FrameLike | None, random: bool) -> Predictors:
         if frame is None:
             fitted = self._observed.predictors
-            return fitted if random else fitted._replace(groups=tuple(0 * own - 1 for own in fitted.groups))
-        for factor in self._encoding.random:
+            return fitted if random else fitted.averaged()
+        for factor in (*self._encoding.random, *self._encoding.pools()):
             if random and factor.column not in column_names(frame):
                 raise ValueError(f"There is no {factor.column!r}. For an average group, pass random=False.")
         return self._encoding.predictors(frame, random=random)
@@ -138,23 +149,33 @@ class FormulaFit(Result):
         first = min(terms)
         x = np.append(observed.predictors.x[first], [posterior.knots[at][0] for at in terms])
         curve_plot.set_scale(ax, terms[first].axis, x, xscale)
-        for index, term in terms.items():
-            curve = self.curve(name, {term.by.column: term.by.levels[term.level]} if term.by else None)
-            grid, rows = curve_plot.grid(ax, curve._paths.landmarks(200)), observed.predictors.rows_of(index)
-            band = curve._curve_band(grid, prob, 0, False)
-            level = str(term.by.levels[term.level]) if term.by else "posterior mean"
-            colour, y = (
-                curve_plot.band(ax, term.axis, grid, band, level, color=None),
-                observed.per_unit(family)[rows],
+        term, members = terms[first], observed.predictors.members
+        factor = term.by or term.pool
+        for number, level in enumerate(factor.levels if factor else ["posterior mean"]):
+            curve = self.curve(name, {factor.column: level} if factor else None)
+            grid = curve_plot.grid(ax, curve._paths.landmarks(200))
+            rows = (
+                np.flatnonzero(members[first] == number)
+                if term.pool
+                else observed.predictors.rows_of(first + number)
             )
+            band, y = curve._curve_band(grid, prob, 0, False), observed.per_unit(family)[rows]
+            if term.pool:
+                is_named = len(term.pool.levels) <= curve_plot.MOST_CURVES
+                colour = curve_plot.line(ax, term.axis, grid, band["mean"], str(level) if is_named else None)
+            else:
+                colour = curve_plot.band(ax, term.axis, grid, band, str(level), color=None)
             # Under a link there are no partial residuals, so rows are shown only if no other term moves them.
-            if family.link is IDENTITY or len(self._encoding.columns()) == 1 + bool(term.by):
+            if family.link is IDENTITY or len(self._encoding.columns()) == 1 + bool(factor):
                 y = y + (
                     np.interp(curve._x, grid, band["mean"]) - fitted[rows] if family.link is IDENTITY else 0
                 )
                 curve_plot.rows(ax, curve, observed, rows, y, prob, colour, None)
             curve_plot.marks(ax, curve, mark, prob, colour, False)
-            plots.label(ax, name, observed.mean_name(family), legend=term.by is not None)
+        if term.pool:
+            band = self.curve(name)._curve_band(grid, prob, 0, False)
+            curve_plot.band(ax, term.axis, grid, band, "common curve", color="black")
+        plots.label(ax, name, observed.mean_name(family), legend=factor is not None)
 
     def _coefficients(self) -> dict[str, np.ndarray]:
         names = self._encoding.linear_names()
@@ -174,6 +195,9 @@ class FormulaFit(Result):
         posterior, spread, taken, found = self._posterior, self._posterior.scale.spread, self._scalars(), {}
         for term, paths in zip(self._encoding.shaped, posterior.curves, strict=True):
             found[f"change({term.name})"] = spread * np.diff(paths.at(paths.knots[[0, -1]]))[..., 0]
+            for kind in ("level", "rise", "shift", "shape", "tilt") if term.pool else ():
+                if (draws := paths.sites.get(f"member_{kind}_spread")) is not None:
+                    found[f"sd({term.name}: {kind})"] = draws * (spread if kind in ("level", "tilt") else 1)
         for name, draws in self._coefficients().items():
             found[f"slope({name})" if name in taken else name] = draws
         for index, factor in enumerate(self._encoding.random):

@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 _PLACES = ("crossing", "effective_dose", "benchmark_dose", "onset", "plateau", "peak", "calibrate")
 _QUESTIONS = (*_PLACES, "value", "change", "area", "probability_flat", "check_shape")
-# Matplotlib has this many colours.
-_MOST_CURVES = 10
 
 
 class Outcome(NamedTuple):
@@ -119,7 +117,7 @@ class ManyFit(Mapping[Hashable, CurveFit], Viewable):
         **options: Any,
     ) -> "Axes":
         """Draw the groups in `labels`, or all. `ax`, `xscale` and `options` are as for `CurveFit.plot`."""
-        if labels is None and len(self) > _MOST_CURVES:
+        if labels is None and len(self) > curve_plot.MOST_CURVES:
             raise ValueError(f"{len(self):,} curves are too many for one plot. Pass a list of their labels.")
         fits = {
             label: self[label]

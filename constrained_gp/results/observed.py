@@ -48,10 +48,16 @@ class Observed(NamedTuple):
 
     def to_record(self) -> dict:
         own = {name: getattr(self, name) for name in self._fields[2:]}
-        return {"predictors": self.predictors[:4], "y": [self.y.name, self.y.values]} | own
+        return {
+            "predictors": self.predictors[:4],
+            "members": self.predictors.members,
+            "y": [self.y.name, self.y.values],
+        } | own
 
     @staticmethod
     def from_record(record: dict) -> "Observed":
         (x, applies, linear, groups), (name, y) = record["predictors"], record["y"]
-        predictors = Predictors(tuple(x), tuple(applies), linear, tuple(groups))
+        predictors = Predictors(
+            tuple(x), tuple(applies), linear, tuple(groups), (), tuple(record.get("members", ()))
+        )
         return Observed(predictors, Column(Axis(name), y), *map(record.get, Observed._fields[2:]))

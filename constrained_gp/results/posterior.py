@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.special import ndtri
 
-from constrained_gp.data.predictors import Predictors
+from constrained_gp.data.predictors import COMMON, Predictors
 from constrained_gp.models import noise
 from constrained_gp.models.choice import Choice
 from constrained_gp.models.families import FAMILIES, Family, Law, draw_uniforms
 from constrained_gp.models.limits import OPEN
 from constrained_gp.models.links import IDENTITY, Scale
+from constrained_gp.models.pooled_term import GAINS, MEMBERS, PooledTerm
 from constrained_gp.models.priors import PRIORS
 from constrained_gp.models.regression import Regression
 from constrained_gp.models.shapes import SHAPES
@@ -67,6 +68,14 @@ class Posterior:
         """A seed that follows from the draws, and what tells this fit from another of equal data."""
         return zlib.crc32(self.curves[0].sites["control_points"].tobytes()), self.token
 
+    def member(self, index: int, number: int) -> Paths:
+        """One level's curve in a pooled term, or the `NEW` or the `COMMON` one."""
+        if number == COMMON:
+            return self.curves[index]
+        sites = (common := self.curves[index]).sites
+        own = {"control_points": sites[MEMBERS][:, :, number], "gains": sites[GAINS][:, :, number]}
+        return dataclasses.replace(common, sites=sites | own)
+
     def thinned(self, count: int) -> "Posterior":
         """Evenly spaced draws: at least `count` in all, if there are so many."""
         stride = max(self.shape[0] * self.shape[1] // count, 1)
@@ -96,8 +105,11 @@ class Posterior:
         total = np.asarray(self.model.total(self.sites, predictors.located(self.knots)))
         for index, (paths, x) in enumerate(zip(self.curves, predictors.x, strict=True)):
             rows, nearest = predictors.rows_of(index), np.clip(x, paths.knots[0], paths.knots[-1])
-            if len(rows := rows[x[rows] != nearest[rows]]):
-                total[..., rows] += paths.at(x[rows]) - paths.at(nearest[rows])
+            rows, members = rows[x[rows] != nearest[rows]], predictors.members and predictors.members[index]
+            numbers = members[rows] if isinstance(members, np.ndarray) else np.full(len(rows), COMMON)
+            for number in np.unique(numbers):
+                own, at = self.member(index, number), rows[numbers == number]
+                total[..., at] += own.at(x[at]) - own.at(nearest[at])
         return total
 
     def law(self, predictors: Predictors, size: np.ndarray) -> Law:
@@ -113,7 +125,7 @@ class Posterior:
 
     def observe(self, predictors: Predictors, size: np.ndarray, seed: int, common: bool) -> np.ndarray:
         """Draw new responses. Rows of no known group get a new one."""
-        law, rng = self.law(predictors, size), np.random.default_rng(seed)
+        law, rng = self.law(predictors.renewed(), size), np.random.default_rng(seed)
         for index, group in enumerate(predictors.groups):
             spread = (group < 0) * self.scale.spread * self.sites[f"group{index}_sd"][..., None]
             law = law._replace(eta=law.eta + spread * ndtri(draw_uniforms(rng, law.eta.shape, common)))
@@ -217,7 +229,9 @@ class Posterior:
             return {**built_in, **given}[name]
 
         curves = [
-            CurveTerm(find(shape, SHAPES), find(prior, PRIORS), prefix=prefix, index=index)
+            (PooledTerm if prefix + MEMBERS in record["sites"] else CurveTerm)(
+                find(shape, SHAPES), find(prior, PRIORS), prefix=prefix, index=index
+            )
             for index, (prefix, shape, prior, _) in enumerate(record["curves"])
         ]
         is_sum = curves[0].prefix and "level" in record["sites"]

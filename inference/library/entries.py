@@ -22,7 +22,6 @@ from constrained_gp.models.priors import Threshold
 from constrained_gp.models.regression import Regression
 from constrained_gp.models.shapes import SHAPES, Curved, Sigmoid
 from constrained_gp.models.sites import AMPLITUDE, Sites
-from constrained_gp.models.terms import CurveTerm
 from constrained_gp.numerics.arrays import Tensor
 
 BATCH, CHUNK, MAX_CHUNKS = 2**10, 2**15, 20
@@ -35,8 +34,8 @@ _SPARE = 20
 
 def is_covered(model: Regression) -> bool:
     """Whether, given an entry, the curve is linear in the other sites, and the rows reduce to sums."""
-    curve, family = model.terms[0], model.family
-    if not isinstance(curve, CurveTerm) or curve.prefix or model.known_noise or model.is_dependent:
+    curve, family = model.curves[0], model.family
+    if not model.is_one_curve or curve.prefix or model.known_noise or model.is_dependent:
         return False
     prior = curve.prior
     is_own = type(prior) is Threshold and prior == Threshold() and curve.shape in SHAPES.values()

@@ -35,7 +35,9 @@ class Compiled(NamedTuple):
 def signature(data: object) -> tuple:
     """Data with equal signatures share compiled code."""
     leaves, tree = jax.tree.flatten(data)
-    return tree, tuple(jax.ShapeDtypeStruct(np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
+    return tree, tuple(
+        jax.ShapeDtypeStruct(np.shape(leaf), np.result_type(getattr(leaf, "dtype", leaf))) for leaf in leaves
+    )
 
 
 def in_x64(function: Callable[..., Result]) -> Callable[..., Result]:

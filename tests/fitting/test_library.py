@@ -108,7 +108,7 @@ def make_screen(depths, seed=0):
 
 @pytest.fixture(scope="module")
 def screens():
-    """One strong compound, one that is merely high, and one that is merely noisy, among many that are inactive."""
+    """One strong compound, one that is merely high and one that is merely noisy, among inactive ones."""
     x, y, group, truth = make_screen(np.r_[90, np.zeros(39)])
     y[1], y[2], truth[1] = y[1] + 200, 100 + 5 * (y[2] - 100), 300
     options = {"num_chains": 1, "progress_bar": False}

@@ -27,7 +27,7 @@ from constrained_gp.fitting.curve import pose
 from constrained_gp.fitting.options import CurveOptions
 from constrained_gp.inference.runtime import compiling, isolation, runner
 from constrained_gp.inference.runtime.samplers import Sampler
-from constrained_gp.results import many_fit
+from constrained_gp.results import shelf
 
 ROOT = Path(__file__).parents[2]
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -234,7 +234,7 @@ def test_a_forked_child_is_told_to_use_spawn():
 @needs_fork
 @quiet_fork
 def test_forked_workers_each_read_their_own_group_from_disk(monkeypatch):
-    monkeypatch.setattr(many_fit, "_IN_MEMORY", 1)
+    monkeypatch.setattr(shelf, "_IN_MEMORY", 1)
     many = cgp.load(ROOT / "tests" / "saved" / "v1_many.nc")
     expected = {label: fit.draws(fit.knots).sum() for label, fit in many.items()}
 

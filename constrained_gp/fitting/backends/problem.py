@@ -11,6 +11,7 @@ from constrained_gp.fitting.backends.base import Problem, Verdict
 from constrained_gp.inference.runtime.samplers import Method
 from constrained_gp.models import limits, noise
 from constrained_gp.models.links import IDENTITY
+from constrained_gp.models.pooled_term import MEMBERS, PooledTerm
 from constrained_gp.models.regression import Regression, RegressionData
 from constrained_gp.models.sites import DIRECTION
 from constrained_gp.numerics.arrays import Draws
@@ -81,6 +82,10 @@ class RegressionProblem(Problem):
             None if observed.previous is None else np.append(np.argsort(order), -1)[observed.previous[order]],
         )
         self.width = sum(2 * len(own) + 24 for own in knots) + sum(own.max() + 1 for own in predictors.groups)
+        for term in model.curves:
+            self.width += (
+                (term.num_levels + 1) * (len(knots[term.index]) + 3) if isinstance(term, PooledTerm) else 0
+            )
 
     def successor(self, sites: Draws) -> "RegressionProblem | None":
         """The same problem with dependent noise, if these draws show that."""
@@ -105,6 +110,11 @@ class RegressionProblem(Problem):
         draws = [np.atleast_3d(sites[term.watched]) for term in self.model.terms]
         for at, knots in enumerate(self.knots):
             draws[at] = draws[at][..., np.unique(np.linspace(0, len(knots), _WATCHED).round()).astype(int)]
+        for name in (name for name in sites if name.endswith(MEMBERS)):
+            # A few points of some members, and of a new one.
+            some = np.unique(np.linspace(0, sites[name].shape[2] - 1, _WATCHED // 5).round()).astype(int)
+            points = np.linspace(0, sites[name].shape[3] - 1, 5).round().astype(int)
+            draws.append(sites[name][:, :, some[:, None], points].reshape(*draws[0].shape[:2], -1))
         verdict = Verdict.of(np.concatenate(draws, -1))
         # Dependent noise taken for independent gives many modes, on which more draws would be wasted.
         if (verdict.fault or verdict.narrow) and self.successor(sites):

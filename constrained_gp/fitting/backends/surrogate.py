@@ -73,7 +73,7 @@ class SurrogateProblem(Problem):
 
 def _surrogate(problem: RegressionProblem, options: SamplingOptions) -> SurrogateProblem | None:
     model, rows = problem.model, problem.data.rows
-    can_pool = len(model.terms) == 1 and model.family.additive
+    can_pool = model.is_one_curve and model.family.additive
     many = MANY_ROWS * (1 if can_pool else 2)  # a quadratic needs more rows to come close
     if not isinstance(rows, Rows) or len(rows.y) <= many or not model.family.has_one_mode:
         return None
