@@ -17,6 +17,7 @@ from constrained_gp.fitting.backends.mcmc import first_run, progress_bar
 from constrained_gp.fitting.curve import Posed, pose
 from constrained_gp.fitting.options import CurveOptions, takes
 from constrained_gp.fitting.response import by_row
+from constrained_gp.inference.library import entries
 from constrained_gp.inference.runtime import compiling, runner
 from constrained_gp.inference.runtime.isolation import single_threaded
 from constrained_gp.models.shapes import ShapeLike
@@ -115,6 +116,7 @@ def fit_many(
     with progress_bar(chosen, len(labels) * planned) as bar, single_threaded():
         pooled = _taught(chosen, len(labels), pose_group) if pool else None
         many = ManyFit(str(getattr(by, "name", None) or "group"), labels, results())
+    entries.release()
     if not many:
         raise errors[0]
     summary = many.summary()

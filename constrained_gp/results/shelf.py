@@ -16,7 +16,7 @@ from constrained_gp.results.curve_fit import CurveFit
 from constrained_gp.results.posterior import Posterior
 
 # Bytes past this many wait in a temporary file.
-_IN_MEMORY = 2**28
+_IN_MEMORY = 2**26
 
 
 class Held(NamedTuple):

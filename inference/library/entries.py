@@ -148,5 +148,10 @@ def _library(draw: Draw, knots: tuple[float, ...], seed: int) -> Library:
     return Library(draw, np.array(knots), seed)
 
 
+def release() -> None:
+    """Free the library that is kept."""
+    _library.cache_clear()
+
+
 def _follows_knots(model: Regression) -> bool:
     return isinstance(model.curves[0].shape, Curved | Sigmoid)

@@ -115,10 +115,10 @@ class Memory:
     def after(self, before: np.ndarray, after: np.ndarray) -> float:
         """Take in a round of steps. Returns what the copying adds to the reciprocal of the effective size."""
         old, new = (own - own.mean(1, keepdims=True) for own in (before, after))
-        spreads = np.maximum(new.std(1), 1e-3)
-        # Where copies are still alike, their spread shows nothing, and the round counts for nothing.
-        is_settled = np.all(abs(after.mean(1) - before.mean(1)) < _DRIFT * spreads)
-        correlations = np.clip(1 - (new - old).var(1) / (2 * spreads**2), 0, 1)
+        # A part of the shape may be the same in every draw. But if the scores are, nothing has moved.
+        spreads, drift = np.maximum(new.std(1), 1e-3), abs(after.mean(1) - before.mean(1))
+        is_settled = spreads[0] > 1e-3 and np.all(drift < _DRIFT * spreads)
+        correlations = np.clip((new.var(1) - (new - old).var(1) / 2) / spreads**2, 0, 1)
         self._kept = self._kept * correlations if is_settled else 1.0
         # That assumes a steady loss of memory. The spread between families (Lee and Whiteley 2018) does not.
         families = (np.add.reduceat(new, self._starts, 1) ** 2).sum(1) / (new.shape[1] * spreads) ** 2

@@ -103,9 +103,12 @@ class Population:
         middle, spread = self._summaries["baseline"]
         means[0], spreads[0] = scale.standardise(middle), spread / scale.spread
         middle, spread = self._summaries["size"]
-        means[-1], spreads[-1] = np.exp(middle) / scale.spread * np.array([1, 1.2 * min(spread, 2)])
-        # The more groups agree, the rarer one that does not.
-        own = own._replace(means=means, spreads=spreads, tails=3 + 2 * np.log(len(self._rows)))
+        means[-1] = np.exp(middle - spread * min(spread, 0.5)) / scale.spread
+        spreads[-1] = 1.2 * min(spread, 1) * means[-1]
+        # The more groups agree, the rarer one that does not. Sizes that span decades need heavy tails.
+        tails = np.full(len(means), 3 + 2 * np.log(len(self._rows)))
+        tails[-1] = np.clip(1.5 / spread**2, 0.7, tails[-1])
+        own = own._replace(means=means, spreads=spreads, tails=tails)
         if "noise" not in self._summaries:
             return own
         middle, spread = self._summaries["noise"]

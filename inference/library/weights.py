@@ -57,7 +57,7 @@ class Guide(NamedTuple):
 
     means: Tensor
     spreads: Tensor
-    tails: Tensor | float
+    tails: Tensor
     noises: tuple[NoiseGuide, ...]  # a mixture
 
     @staticmethod
@@ -67,7 +67,12 @@ class Guide(NamedTuple):
             np.array([2.0, *[4.0] * entries.has_slope(model), 2.5]),
             noise.concentration(data.num_rows),
         )
-        return Guide(0 * spreads, spreads, 3.0, (NoiseGuide(0.0, -0.8 * shape, 0.0, 1.4 * shape),))
+        return Guide(
+            0 * spreads,
+            spreads,
+            np.full(len(spreads), 3.0),
+            (NoiseGuide(0.0, -0.8 * shape, 0.0, 1.4 * shape),),
+        )
 
 
 class Doses(NamedTuple):
@@ -167,7 +172,9 @@ def _fit(model: Regression, view: View, sums: Sums, guide: Guide) -> _Fit:
     columns, means = [1.0, *view.columns], guide.means
 
     def widened(mode: list) -> list:
-        return [guide.spreads[at] ** 2 + (own - means[at]) ** 2 / guide.tails for at, own in enumerate(mode)]
+        return [
+            guide.spreads[at] ** 2 + (own - means[at]) ** 2 / guide.tails[at] for at, own in enumerate(mode)
+        ]
 
     if model.family.is_gaussian:
         gram = [[sums.weight @ own for own in row] for row in view.products]

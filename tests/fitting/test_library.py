@@ -1,5 +1,7 @@
 """Fits that need no chain."""
 
+import warnings
+
 import jax
 import numpy as np
 import pytest
@@ -32,8 +34,8 @@ def slow(*values):
 @pytest.mark.parametrize(
     ("shape", "y", "options", "moves"),
     [
-        ("monotone", NOISY, {"weights": 1 + X}, False),
-        slow("monotone", NOISY, {"weights": 1 + X}, True),
+        slow("monotone", NOISY, {"weights": 1 + X}, False),
+        ("monotone", NOISY, {"weights": 1 + X}, True),
         slow("increasing", COUNTS, {"family": "binomial", "trials": 4}, True),
         slow("convex", NOISY, {}, False),
         slow("decreasing_convex", NOISY, {"noise": "constant"}, False),
@@ -53,6 +55,7 @@ def test_it_matches_importance_sampling(shape, y, options, moves, problems, monk
     assert_shape(shape, grid, fit._paths.at(grid))
 
 
+@pytest.mark.slow
 def test_precise_data_agree_with_the_kernel_on_and_past_the_domain(problems, monkeypatch):
     """Few of the library's entries fit these, so new ones are made."""
     moved, move = [], search.Search._move
@@ -76,10 +79,12 @@ def test_too_few_effective_draws_go_to_the_kernel(monkeypatch):
     monkeypatch.setattr(library, "_MOST_ROUNDS", 0)
     handed = []
     monkeypatch.setattr(Restart, "run", lambda _, given: handed.extend(given) or iter([(0, Run({}))]))
-    x = np.linspace(0, 1, 8)
-    easy, hard = (
-        pose(x, y, "monotone", CurveOptions()).problem for y in (NOISY, np.repeat(range(4), 2) + x / 99)
+    x = np.tile(np.linspace(0, 1, 8), 5)
+    responses = (
+        np.resize(NOISY, 41)[1:] + np.sin(np.arange(40)),
+        np.tanh(9 * x - 4) + np.sin(np.arange(40)) / 99,
     )
+    easy, hard = (pose(x, y, "monotone", CurveOptions()).problem for y in responses)
     runs = dict(library.Weighed(CurveOptions(), Restart(None, None), 2).run([hard, easy]))
     assert handed == [hard]
     assert runs[1].verdict.ess >= 400
@@ -112,7 +117,9 @@ def screens():
     x, y, group, truth = make_screen(np.r_[90, np.zeros(39)])
     y[1], y[2], truth[1] = y[1] + 200, 100 + 5 * (y[2] - 100), 300
     options = {"num_chains": 1, "progress_bar": False}
-    return [cgp.fit_many(x, y.ravel(), group, pool=pool, **options) for pool in (False, True)], truth
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* or a warning")
+        return [cgp.fit_many(x, y.ravel(), group, pool=pool, **options) for pool in (False, True)], truth
 
 
 def test_pooling_narrows_the_ordinary_groups_and_leaves_the_rare_ones(screens):
