@@ -7,8 +7,8 @@ agreement   the library against the kernel, on 200 small problems
 related     a pooled formula beside mgcv's factor smooth
 replicates  how well held-out replicates are predicted; it needs --data
 
---data names a CSV file with the columns group, x, y and truth, in place of the simulated one. For `related` it
-has a column study too, and for `replicates` no truth.
+--data names a CSV file with the columns group, x, y and truth, in place of the simulated one. For `related`
+it has a column study too, and for `replicates` no truth.
 """
 
 import argparse

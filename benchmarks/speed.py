@@ -10,7 +10,6 @@ and compilation is left out, on both sides.
   scam          wall time of `fit`, warm, beside scam on 300 rows
   first         the first fit of two processes that share an empty cache
   many          `fit_many` against a loop over `fit`
-  screen        peak memory of `fit_many` as groups grow to 10,000, with very short chains
   calls         wall time of predictions, questions and storage
 """
 
@@ -18,7 +17,6 @@ import argparse
 import functools
 import itertools
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -236,16 +234,6 @@ def many(options: argparse.Namespace) -> None:
     common.show(f"{count} groups of 40 rows", pd.DataFrame(rows).T)
 
 
-def screen(options: argparse.Namespace) -> None:
-    rows, brief = {}, {"num_chains": 2, "num_warmup": 1, "num_samples": 30, "progress_bar": False}
-    for count in (100, 1000, 10_000):
-        start = time.perf_counter()
-        fits = cgp.fit_many(*map(np.ravel, sigmoids(count)), **brief)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # Linux counts in KiB
-        rows[f"{count:,}"] = {"fitted": len(fits), "wall_s": time.perf_counter() - start, "peak GiB": peak}
-    common.show("By groups of 40 rows", pd.DataFrame(rows).T)
-
-
 def calls(options: argparse.Namespace) -> None:
     rng = np.random.default_rng(0)
     x, points = rng.random(300), rng.random(10**6)
@@ -268,10 +256,7 @@ def calls(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part
-        for part in (wall, scam, first, many, screen, calls, global_local, default, program)
-    }
+    parts = {part.__name__: part for part in (wall, scam, first, many, calls, global_local, default, program)}
     parser = common.arguments(__doc__, list(parts))
     parser.add_argument("--chains", type=int, default=4, help="for NUTS and for the user's program")
     settings = parser.parse_args()

@@ -59,7 +59,7 @@ class Draw(NamedTuple):
     def __call__(self, normals: Tensor, knots: Tensor) -> dict[str, Array]:
         return jax.vmap(self._entry, (1, None))(normals, knots)
 
-    def _entry(self, normals: Array, knots: Tensor) -> dict[str, Array]:
+    def _entry(self, normals: Tensor, knots: Tensor) -> dict[str, Array]:
         used, term, sites = 1, self.model.curves[0], Sites("")
 
         def value(site: dict) -> Array | float | None:

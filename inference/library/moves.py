@@ -44,8 +44,8 @@ class Reference(NamedTuple):
 class Walk(NamedTuple):
     normals: Tensor  # (normal, entry)
     reference: Reference
-    step_size: Tensor
-    num_steps: Tensor
+    step_size: np.float32
+    num_steps: np.int32
     places: Tensor  # in the supply of random numbers, for each step
     sums: Sums
     guide: Guide

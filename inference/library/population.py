@@ -101,7 +101,7 @@ class Population:
             return own
         means, spreads, scale = np.array(own.means), np.array(own.spreads), group.scale
         middle, spread = self._summaries["baseline"]
-        means[0], spreads[0] = scale.standardise(middle), spread / scale.spread
+        means[0], spreads[0] = (middle - scale.centre) / scale.spread, spread / scale.spread
         middle, spread = self._summaries["size"]
         means[-1] = np.exp(middle - spread * min(spread, 0.5)) / scale.spread
         spreads[-1] = 1.2 * min(spread, 1) * means[-1]
@@ -141,7 +141,7 @@ class Population:
                 for row, (bins, weights) in enumerate(binned):
                     weights = weights * self._masses(bins, {other: own[row] for other, own in laws.items()})
                     weights = weights / weights.sum() * (bins["kind"] > 0 if name == "size" else 1)
-                    found[row], applies[row] = np.bincount(bins[name], weights, found.shape[1]), weights.sum()
+                    found[row], applies[row] = np.bincount(bins[name], weights, len(found.T)), weights.sum()
                 mixture.learn(found / laws[name], applies)
         self._summaries = {name: axis.summary(self._laws[name].law()) for name, axis in self._axes.items()}
 

@@ -35,7 +35,7 @@ class Sample(NamedTuple):
 
     table: Table
     index: np.ndarray  # type: ignore[assignment]
-    proposals: Proposals
+    proposals: Proposals[np.ndarray]
     weights: np.ndarray  # which sum to 1
     inherited: float  # what moved entries' common ancestry adds to the reciprocal of the effective size
 

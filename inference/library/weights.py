@@ -5,7 +5,7 @@ Arrays have the entries along their last axis.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from constrained_gp.models import noise
 from constrained_gp.models.families import Law
 from constrained_gp.models.links import LINK_SPREAD
 from constrained_gp.models.regression import Regression, RegressionData
-from constrained_gp.numerics.arrays import Tensor, Values, namespace
+from constrained_gp.numerics.arrays import Either, Tensor, Values, namespace
 
 TAILS = 6.0  # the degrees of freedom of the proposals
 _NEWTON_STEPS = 4
@@ -33,8 +33,8 @@ class Sums(NamedTuple):
     y: Tensor  # the weighted mean, or the total count
     squares: Tensor  # about that mean
     start: Tensor  # a guess at the standardised curve
-    offset: Tensor
-    noise_floor: Tensor
+    offset: float
+    noise_floor: float
 
 
 class NoiseGuide(NamedTuple):
@@ -111,13 +111,13 @@ class View(NamedTuple):
         return View([], products, shift, log_odds)
 
 
-class Proposals(NamedTuple):
-    intercept: Tensor
-    slope: Tensor
-    size: Tensor
-    log_noise_size: Tensor
-    log_weight: Tensor  # the likelihood and any slope's prior, over the proposal's density given the entry
-    log_prior: Tensor  # of the intercept, the size and the log of the noise's size
+class Proposals(NamedTuple, Generic[Either]):
+    intercept: Either
+    slope: Either
+    size: Either
+    log_noise_size: Either
+    log_weight: Either  # the likelihood and any slope's prior, over the proposal's density given the entry
+    log_prior: Either  # of the intercept, the size and the log of the noise's size
 
 
 class _Normal(NamedTuple):
@@ -182,7 +182,7 @@ def _fit(model: Regression, view: View, sums: Sums, guide: Guide) -> _Fit:
         gram[-1].append((sums.weight * sums.y**2 + sums.squares) @ view.products[0][0])
         free = _Normal.of(gram, 1.0, means, [1e3] * len(means))
 
-        def mode(own: NoiseGuide) -> tuple[Array, Array, Array]:
+        def mode(own: NoiseGuide) -> tuple[Array, Array, Tensor]:
             power, squares = sums.num_rows.sum() + own.power, free.minimum() + own.squares + 1e-7
             # A root of a quadratic, in whichever form does not cancel.
             root = jnp.sqrt((freedom := power - len(means)) ** 2 + 4 * own.rate * squares)
@@ -212,11 +212,11 @@ def _fit(model: Regression, view: View, sums: Sums, guide: Guide) -> _Fit:
         gram = [[(weights * row * other).sum(0) for other in parts[: at + 1]] for at, row in enumerate(parts)]
         return gram, (log_kernel(curve) + slope**2 / weights / 2).sum(0)
 
-    def step(_: int, state: tuple[Array, list]) -> tuple[Array, list]:
+    def step(_: int, state: tuple[Array, list]) -> tuple:
         mode = _Normal.of(expand(state[0])[0], 1.0, means, state[1]).coefficients()
         return sum(own * column for own, column in zip(mode, columns, strict=True)), widened(mode)
 
-    start = jnp.broadcast_to(sums.start[:, None], columns[-1].shape)
+    start = jnp.broadcast_to(sums.start[:, None], view.columns[-1].shape)
     curve, variances = jax.lax.fori_loop(
         0, _NEWTON_STEPS, step, (start, widened([0 * start[0]] * len(means)))
     )
@@ -229,7 +229,7 @@ class Score(NamedTuple):
 
     model: Regression
 
-    def __call__(self, view: View, own: tuple[Sums, Guide]) -> Array:
+    def __call__(self, view: View, own: tuple[Sums, Guide]) -> Tensor:
         fit = _fit(self.model, view, *own)
         normal = _Normal.of(fit.gram, 1 / fit.noise, own[1].means, fit.variances)
         score = normal.score()
@@ -256,7 +256,7 @@ class Weigh(NamedTuple):
 
     model: Regression
 
-    def __call__(self, doses: Doses, chosen: Chosen) -> Proposals:
+    def __call__(self, doses: Doses, chosen: Chosen) -> Proposals[Array]:
         given = doses, chosen.sites, chosen.sums, chosen.guide
         model, (doses, sites, sums, guide) = self.model, jax.tree.map(jnp.float64, given)
         fit, law = _fit(model, View.of(model, sites, doses), sums, guide), dist.StudentT(TAILS)

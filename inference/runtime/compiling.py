@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -77,7 +77,7 @@ def _load_or_compile(
         return Compiled(*_xla.cached((method, repr(shapes), num_lanes, settings), devices, build))
 
 
-def compiled_function(function: Callable, *examples: object) -> Callable:
+def compiled_function(function: Any, *examples: object) -> Callable:
     """Return a hashable function, compiled for the CPU. It returns NumPy's arrays.
 
     It computes in float64 if any example is.
@@ -122,7 +122,7 @@ def _function(
         split, whole = NamedSharding(mesh, Spec("lane")), NamedSharding(mesh, Spec())
         jitted = jax.jit(lambda *arguments: function(*arguments))
         if num_lanes:
-            specs = {"in_specs": (Spec(), Spec("lane")), "out_specs": Spec("lane")}
+            specs: dict = {"in_specs": (Spec(), Spec("lane")), "out_specs": Spec("lane")}
             mapped = jax.shard_map(on_device, mesh=mesh, check_vma=False, **specs)
             jitted = jax.jit(mapped, in_shardings=(whole, split), out_shardings=whole)
         # A GPU would otherwise round the factors of a product to ten bits.

@@ -87,9 +87,10 @@ class Weighed(NamedTuple):
         given, groups = list(problems.values()), [_group(own, number) for number, own in problems.items()]
         for _ in range(_NUM_LESSONS):
             found = {
-                at: own for at, *own in pooled._samples(given, dict(enumerate(groups)), Effort(0, 200, 2, 0))
+                at: own
+                for at, _, own in pooled._samples(given, dict(enumerate(groups)), Effort(0, 200, 2, 0))
             }
-            pool.learn(groups, [found[at][1] for at in range(len(groups))])
+            pool.learn(groups, [found[at] for at in range(len(groups))])
         return pooled
 
     def _samples(
@@ -114,13 +115,14 @@ def _group(problem: RegressionProblem, number: int) -> Group:
     length = 4 * math.ceil(len(doses) / 4)
     size = np.ones(len(y)) if size is None else size
     num_rows, weight = (np.bincount(at, own, length) for own in (np.ones(len(y)), size))
+    totals: np.ndarray = np.bincount(at, y if family.is_count else size * y, length)
+    squares: np.ndarray = np.zeros(length)
     if family.is_count:
-        totals, squares = np.bincount(at, y, length), np.zeros(length)
         start = (weight > 0) * posterior.standardise(
             (totals + 0.5) / (weight + (weight == 0) + family.link.is_probability)
         )
     else:
-        start = totals = np.bincount(at, size * y, length) / (weight + (weight == 0))
+        start = totals = totals / (weight + (weight == 0))
         squares = np.bincount(at, size * (y - totals[at]) ** 2, length)
     sums = Sums(num_rows, weight, totals, squares, start, problem.data.offset, problem.data.noise_floor)
     design = spline.locate(doses.take(np.arange(length), mode="clip"), problem.knots[0])
