@@ -165,7 +165,7 @@ class _Fit(NamedTuple):
     variances: list  # of the guide, widened where the data disagree with it
     noise: Array | float  # its variance
     sharpness: Array | float  # the precision of its log
-    log_likelihood: Array | float  # apart from the quadratic
+    log_likelihood: Tensor  # apart from the quadratic
 
 
 def _fit(model: Regression, view: View, sums: Sums, guide: Guide) -> _Fit:

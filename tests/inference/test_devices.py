@@ -31,6 +31,8 @@ jax.distributed.initialize(
     address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
 )
 cgp.fit_many(x, y, group, devices=jax.devices(), **options).save(sys.argv[3])
+options = {"num_knots": 9, "progress_bar": False}
+cgp.fit_many(x, y, group, devices=jax.devices(), **options).save(sys.argv[3] + ".weighed")
 """
 
 
@@ -65,9 +67,11 @@ def test_groups_shard_over_two_processes(study, tmp_path):
     finally:
         for process in processes:
             process.kill()
-    first, second = (cgp.load(tmp_path / f"{rank}.nc") for rank in (0, 1))
-    assert first.table("crossing", 0.5).equals(second.table("crossing", 0.5))
-    assert_same_posteriors(first, study)
+    for kind in ("nc", "nc.weighed"):
+        first, second = (cgp.load(tmp_path / f"{rank}.{kind}") for rank in (0, 1))
+        assert first.table("crossing", 0.5).equals(second.table("crossing", 0.5))
+        assert_same_posteriors(first, study)
+    assert first.summary()["r_hat"].isna().all()
 
 
 def test_sparse_chains_shard_too():

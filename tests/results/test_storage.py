@@ -39,11 +39,20 @@ ANSWERS_3 = {
     "formula": lambda fit: fit.predict(kind="observation"),
     "many": lambda many: pd.concat([fit.predict(["low", "high"]) for fit in many.values()]),
 }
+ANSWERS_4 = {
+    "formula": lambda fit: pd.concat(
+        [
+            fit.predict({"x": [-1, 0.4, 2], "g": list("uvw")}, kind="observation", random=own)
+            for own in (True, False)
+        ]
+    ),
+    "many": lambda many: pd.concat([fit.predict([-1, 0.4, 2], kind="observation") for fit in many.values()]),
+}
 each_file = pytest.mark.parametrize(
     ("version", "kind", "ask"),
     [
         pytest.param(version, kind, ask, id=f"v{version}_{kind}")
-        for version, answers in ((1, ANSWERS), (2, ANSWERS_2), (3, ANSWERS_3))
+        for version, answers in ((1, ANSWERS), (2, ANSWERS_2), (3, ANSWERS_3), (4, ANSWERS_4))
         for kind, ask in answers.items()
     ],
 )
