@@ -26,7 +26,7 @@ from constrained_gp.results.many_fit import Entry, ManyFit, Outcome
 from constrained_gp.results.shelf import Held
 
 _CHAINS_FOR_EACH_CORE, _CHAINS_FOR_EACH_GPU = 16, 1024
-_WEIGHED_AT_ONCE = 64
+_WEIGHED_AT_ONCE = 128
 
 
 @takes(CurveOptions)

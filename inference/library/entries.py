@@ -26,7 +26,7 @@ from constrained_gp.numerics.arrays import Tensor
 
 BATCH, CHUNK, MAX_CHUNKS = 2**10, 2**15, 20
 # Classes of shapes: where a curve moves, over how long a stretch, and which way. Class 0 is flat.
-_PLACES, _STRETCHES = 10, 5
+_PLACES, _STRETCHES = 14, 8
 NUM_KINDS = 1 + 2 * _PLACES * _STRETCHES
 # Normals beyond one for each knot: enough for the trends, the noise's waves and all scalar sites.
 _SPARE = 20
@@ -60,7 +60,7 @@ class Draw(NamedTuple):
         return jax.vmap(self._entry, (1, None))(normals, knots)
 
     def _entry(self, normals: Tensor, knots: Tensor) -> dict[str, Array]:
-        used, term, sites = 1, self.model.curves[0], Sites("")
+        used, term, sites = 2, self.model.curves[0], Sites("")
 
         def value(site: dict) -> Array | float | None:
             nonlocal used
@@ -83,7 +83,9 @@ class Draw(NamedTuple):
             waves = {"wave_weights": noise.wave_weights("", False)} if self.model.varying_noise else {}
         term.record_ends(sites)
         kept = {name: own for name, own in sites.values.items() if name not in (*term.unkept, "slope")}
-        return kept | waves | {"steps": steps} | (_for_pool(steps, normals[0]) if self.is_pooled else {})
+        if self.is_pooled:
+            kept |= _for_pool(steps, normals[0]) | {"varies": jnp.where(normals[1] > 0, 1.0, 0.0)}
+        return kept | {name: kept.get("varies", 1) * own for name, own in waves.items()} | {"steps": steps}
 
 
 def _for_pool(steps: Array, normal: Array) -> dict[str, Array]:

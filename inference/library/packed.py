@@ -9,8 +9,9 @@ import numpy as np
 from constrained_gp.models import noise
 from constrained_gp.numerics.arrays import Draws, Tensor
 
-# What an entry holds for a pool: the factor that gives it a size of 1 or 0, and the number of its class.
-POOLING = ("unit", "kind")
+# What an entry holds for a pool: the factor that gives it a size of 1 or 0, the class of its shape, and
+# whether its noise varies.
+POOLING = ("unit", "kind", "varies")
 
 
 class Layout(NamedTuple):

@@ -1,7 +1,8 @@
 """The prior that the groups of a screen take from each other.
 
-The noise, the baseline, the size and the class of the shape each have a mixture of fixed components, with
-Dirichlet weights. Those are integrated out: a group's weights are the Dirichlet's own plus the other groups'
+The noise, whether it varies, the baseline, the size and the class of the shape each have a mixture of fixed
+components, with Dirichlet weights.
+Those are integrated out: a group's weights are the Dirichlet's own plus the other groups'
 expected memberships, which are found by iteration (collapsed variational Bayes; Asuncion et al. 2009).
 """
 
@@ -93,8 +94,10 @@ class Population:
         self._shares = np.ones(entries.NUM_KINDS)  # of each class, in the library
 
     def log_odds(self) -> np.ndarray:
-        """By how much more often than the library it has each class of shapes."""
-        return np.log(self._laws["kind"].law() / self._shares if self._laws else self._shares)
+        """By how much more often than the library it has each class of shapes, with each kind of noise."""
+        if not self._laws:
+            return np.zeros((entries.NUM_KINDS, 2))
+        return np.log(np.outer(self._laws["kind"].law() / self._shares, 2 * self._laws["varies"].law()))
 
     def guide(self, group: Group, own: Guide) -> Guide:
         if not self._laws:
@@ -154,18 +157,24 @@ class Population:
             own = np.concatenate([each[name][::8] for each in values])
             self._axes[name] = _Axis.of(own, weights * is_active if name == "size" else weights)
             seen = masses * (_visible(self._axes[name], values, pairs) if name == "size" else 1)
-            weights_of = _CONCENTRATION * prior * seen.sum(1) / (prior @ seen.sum(1))
-            self._laws[name] = _Mixture(seen / seen.sum(1, keepdims=True), weights_of, len(pairs))
+            # A component that is mostly out of sight would pass for inactivity.
+            kept = seen.sum(1) > 0.4 * seen.sum(1).max()
+            shapes, shares = seen[kept] / seen[kept].sum(1, keepdims=True), prior[kept] / prior[kept].sum()
+            self._laws[name] = _Mixture(shapes, _CONCENTRATION * shares, len(pairs))
         table = pairs[0][1].table
         counts = np.bincount(
             table.layout.split(table.entries[: entries.CHUNK])["kind"].astype(int), None, entries.NUM_KINDS
         )
         self._shares = shares = (counts + 0.5) / (counts + 0.5).sum()
         self._laws["kind"] = _Mixture(np.eye(len(shares)), _FOR_SHAPES * shares, len(pairs))
+        self._laws["varies"] = _Mixture(np.eye(2), np.full(2, _CONCENTRATION / 2), len(pairs))
 
     def _binned(self, group: Group, sample: Sample) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Return the bins of each draw, and the log of its prior density for masses of 1 in those."""
-        bins, size = {"kind": sample.site("kind").astype(np.int16)}, sample.proposals.size
+        bins, size = (
+            {name: sample.site(name).astype(np.int16) for name in ("kind", "varies")},
+            sample.proposals.size,
+        )
         logs = {}
         for name, values in _features(group, sample).items():
             bins[name], logs[name] = self._axes[name].bins(values)
@@ -186,7 +195,7 @@ def _visible(axis: _Axis, values: list[dict], pairs: list[tuple[Group, Sample]])
         weights, sizes = sample.weights * (sample.site("kind") > 0), np.exp(own["size"])
         errors.append(np.diff(_quantiles(sizes, weights, [0.16, 0.84])) / 2)
     log_sizes = axis.centre + axis.spread * np.sinh(_EDGES[1:])
-    return expit(5 * (log_sizes - np.log(1.5 * np.median(errors) + 1e-300))) + 1e-100
+    return expit(5 * (log_sizes - np.log(2 * np.median(errors) + 1e-300))) + 1e-100
 
 
 def _quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:

@@ -48,7 +48,7 @@ class Search:
         steps = np.cumsum(spline.design_matrix(group.design, len(knots))[:, :0:-1], 1)[:, ::-1]
         waves = noise.waves(len(knots) - 1)[group.design.cell]
         self._doses = Doses(
-            knots, steps, spline.knot_areas_at(knots), waves, pool.log_odds() if pool else np.zeros(1)
+            knots, steps, spline.knot_areas_at(knots), waves, pool.log_odds() if pool else np.zeros((1, 1))
         )
         self._single_doses = Doses(*(np.asarray(own, np.float32) for own in self._doses))
         self._doses = self._doses._replace(log_odds=self._single_doses.log_odds)

@@ -82,7 +82,7 @@ class Doses(NamedTuple):
     steps: Tensor  # (x, step): how much of each step lies before each x
     line: Tensor  # the steps of a slope of 1
     waves: Tensor  # (x, wave)
-    log_odds: Tensor  # by which a pool favours each class of shapes
+    log_odds: Tensor  # by which a pool favours each class of shapes, with constant or varying noise
 
 
 class View(NamedTuple):
@@ -103,7 +103,7 @@ class View(NamedTuple):
         if model.varying_noise:
             # A greater range would leave sums of squares to rounding.
             shift = xp.clip(doses.waves @ sites["wave_weights"].T, -4, 4)
-        log_odds = doses.log_odds[sites["kind"].astype(int)] if "kind" in sites else doses.log_odds[:1]
+        log_odds = doses.log_odds[tuple(sites.get(name, 0 * unit).astype(int) for name in ("kind", "varies"))]
         if not model.family.is_gaussian:
             return View(columns, [], shift, log_odds)
         weighted = [(precision := xp.exp(-2 * shift)), *(precision * column for column in columns)]

@@ -119,7 +119,9 @@ def screens():
     options = {"num_chains": 1, "progress_bar": False}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* or a warning")
-        return [cgp.fit_many(x, y.ravel(), group, pool=pool, **options) for pool in (False, True)], truth
+        return [
+            cgp.fit_many(x, y.ravel(), group, "decreasing", pool=pool, **options) for pool in (False, True)
+        ], truth
 
 
 def test_pooling_narrows_the_ordinary_groups_and_leaves_the_rare_ones(screens):

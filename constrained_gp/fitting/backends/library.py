@@ -26,7 +26,7 @@ MAX_DOSES = 32
 _MOST_ROUNDS = 120
 _GROUPS_AT_ONCE, _MOST_ESS = 32, 4000
 # A pool learns from at most this many groups, in so many rough searches.
-MOST_TEACHERS, _NUM_LESSONS = 600, 2
+MOST_TEACHERS, _NUM_LESSONS = 500, 2
 
 
 def obstacle(problem: RegressionProblem) -> str | None:
