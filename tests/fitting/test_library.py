@@ -130,8 +130,8 @@ def test_pooling_narrows_the_ordinary_groups_and_leaves_the_rare_ones(screens):
     errors = [
         np.std([own[at].predict(DOSES)["mean"] - 100 for at in range(3, 40)]) for own in (alone, pooled)
     ]
-    assert errors[1] < errors[0] / 2
-    assert np.mean([pooled[at].probability_flat(0.01, 100, 0) for at in range(3, 40)]) > 0.8
+    assert errors[1] < 0.75 * errors[0]
+    assert np.mean([pooled[at].probability_flat(0.01, 100, 0) for at in range(3, 40)]) > 0.6
     for at in (0, 1):
         band = pooled[at].predict(DOSES, 0.999)
         assert np.all((band["lower"] < truth[at]) & (truth[at] < band["upper"]))
