@@ -25,6 +25,7 @@ from constrained_gp.results.many_fit import ManyFit
 from constrained_gp.results.program_curve import ProgramCurve, ProgramCurves, from_numpyro
 from constrained_gp.results.quantity import Quantity
 from constrained_gp.results.sparse_fit import SparseFit
+from constrained_gp.results.surface import Interaction, Surface
 
 __all__ = ["fit", "fit_formula", "fit_many", "fit_sparse", "from_numpyro", "load"]
 __all__ += ["Family", "Prior", "Shape"]
@@ -32,11 +33,13 @@ __all__ += [
     "Curve",
     "CurveFit",
     "FormulaFit",
+    "Interaction",
     "ManyFit",
     "ProgramCurve",
     "ProgramCurves",
     "Quantity",
     "SparseFit",
+    "Surface",
 ]
 __all__ += ["ConvergenceWarning", "DataWarning", "ShapeWarning"]
 __all__ += ["basis", "covariance", "design_checks", "distributions", "inference", "mass_shift", "models"]

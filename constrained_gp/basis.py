@@ -1,4 +1,4 @@
-"""The three Maatouk-Bay bases on equally spaced knots in [0, 1].
+"""The three Maatouk-Bay bases on equally spaced knots in [0, 1], and their products in two inputs.
 
 Each takes points x, of any shape, and the number of knots, and adds a last axis with one entry for each knot.
 Non-negative coefficients give a non-negative curve with `hat`, an increasing one with
@@ -7,6 +7,8 @@ Non-negative coefficients give a non-negative curve with `hat`, an increasing on
 Reference: Maatouk and Bay (2017), Gaussian process emulators for computer experiments with
 inequality constraints.
 """
+
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
@@ -39,6 +41,24 @@ def twice_integrated_hat(x: ArrayLike, num_knots: int) -> Array:
     """
     end, start = _offsets(x, num_knots), _offsets(0.0, num_knots)
     return (_moment(end) - _moment(start) - _area(start) * (end - start)) / (num_knots - 1) ** 2
+
+
+def tensor(
+    a: ArrayLike,
+    b: ArrayLike,
+    num_knots: int | tuple[int, int],
+    bases: tuple[Callable, Callable] = (hat, hat),
+) -> Array:
+    """Return the products of two `bases`, at a and at b, with two last axes for their knots.
+
+    With `hat`, a coefficient is the surface at its pair of knots, and the surface rises in an input exactly
+    when the coefficients do.
+
+    >>> tensor(0.25, 1.0, (3, 2)).tolist()
+    [[0.0, 0.5], [0.0, 0.5], [0.0, 0.0]]
+    """
+    rows, columns = num_knots if isinstance(num_knots, tuple) else (num_knots, num_knots)
+    return bases[0](a, rows)[..., :, None] * bases[1](b, columns)[..., None, :]
 
 
 def _offsets(x: ArrayLike, num_knots: int) -> Array:

@@ -82,7 +82,7 @@ def function(
             "fixed ones, and scale x or the result yourself, as in top * f(x) with bounds=(0, 1)."
         )
     term, (low, high) = CurveTerm(read_shape(shape), Prior.read(prior, PRIORS)), limits.read_bounds(bounds)
-    (start, end), unit = _read_knots(knots, num_knots, domain, term.prior.num_knots)
+    (start, end), unit = read_knots(knots, num_knots, domain, term.prior.num_knots)
     if through is not None and intercept is not None:
         raise ValueError("through and intercept both fix the curve's height. Pass only one of the two.")
     if bounds is not None and np.isscalar(intercept):
@@ -98,7 +98,7 @@ def function(
     )
     with outside_plate() as plate, handlers.trace() as trace:
         sampled = _sample(blank, recipe, Sites(name and f"{name}_"), plate, pool)
-    _check_transforms(trace)
+    check_transforms(trace)
     # A scope may have added to the name.
     points = [key for key in trace if key.endswith("control_points")][-1]
     Collector.offer(points.removesuffix("control_points").removesuffix("_"), sampled)
@@ -139,7 +139,7 @@ def _sample(blank: Function, recipe: Recipe, sites: Sites, plate: Plate | None, 
         return dataclasses.replace(blank, sites=members, innovations=innovations(), plate=plate)
 
 
-def _check_transforms(trace: dict[str, dict]) -> None:
+def check_transforms(trace: dict[str, dict]) -> None:
     site = next((site for site in trace.values() if site["type"] == "sample"), {})
     if "_scan_current_index" in site.get("infer", {}):
         raise ValueError(
@@ -164,7 +164,7 @@ def varying_noise(
         domain: As for `function`.
         knots: As for `function`.
     """
-    (low, high), unit = _read_knots(knots, None, domain, Threshold.num_knots)
+    (low, high), unit = read_knots(knots, None, domain, Threshold.num_knots)
     place = unit_place(x, (low, high))
     if isinstance(place, np.ndarray):
         check_place(place, domain is None and knots is None)
@@ -184,7 +184,7 @@ def knots_for(x: ColumnLike, num_knots: int = Threshold.num_knots) -> np.ndarray
     return place_knots(values, num_knots, checks.check_domain((values.min(), values.max())), True)
 
 
-def _read_knots(
+def read_knots(
     knots: ColumnLike | None, count: int | None, domain: tuple[float, float] | None, default: int
 ) -> tuple[tuple[float, float], np.ndarray]:
     """Return the domain, and the knots on [0, 1]."""

@@ -62,12 +62,10 @@ class Recipe:
 
     def _declare(self, sites: Sites) -> tuple[Declared, CurveTerm, Sites, Array]:
         term = dataclasses.replace(self.term, prior=self.term.prior.with_settings(**self.settings))
-        sites, (low, high) = dataclasses.replace(sites, scale=self._scale(sites, term)), self.bounds
-        intercept = self.intercept
-        if intercept is None and math.isfinite(high - low):
-            intercept = dist.Normal((low + high) / 2, (high - low) / 2)
-        elif intercept is None:
-            intercept = dist.Cauchy(next(filter(math.isfinite, (low, high, 0.0))), 10 * sites.scale)
+        sites = dataclasses.replace(
+            sites, scale=read_scale(sites, self.scale, self.bounds, term.prior.takes_scale)
+        )
+        intercept = default_height(self.bounds, sites.scale) if self.intercept is None else self.intercept
         coef = term.coef(sites, len(self.geometry.knots))
         points = term.place(
             sites, self.geometry, term.shape.steps(sites, coef, self.geometry.knots), intercept
@@ -83,19 +81,27 @@ class Recipe:
         }
         return {"intercept": points[0]} | sites.values | ends, term, sites, coef
 
-    def _scale(self, sites: Sites, term: CurveTerm) -> Array | float:
-        if self.scale is not None:
-            check_setting("scale", self.scale)
-            return (
-                sites.draw("scale", self.scale) if isinstance(self.scale, dist.Distribution) else self.scale
-            )
-        if math.isfinite(width := self.bounds[1] - self.bounds[0]):
-            return width / 2
-        if not term.prior.takes_scale:
-            return 1.0
-        # Half of this law lies within a factor of 4 of 1, and a twentieth of it beyond a factor of 1,000.
-        magnitude = sites.draw("magnitude", dist.Normal())
-        return sites.record("scale", jnp.exp(jnp.clip(jnp.exp(magnitude) - jnp.exp(-magnitude), -35, 35)))
+
+def read_scale(
+    sites: Sites, scale: Hyperparameter | None, bounds: tuple[float, float], can_learn: bool
+) -> Array | float:
+    if scale is not None:
+        check_setting("scale", scale)
+        return sites.draw("scale", scale) if isinstance(scale, dist.Distribution) else scale
+    if math.isfinite(width := bounds[1] - bounds[0]):
+        return width / 2
+    if not can_learn:
+        return 1.0
+    # Half of this law lies within a factor of 4 of 1, and a twentieth of it beyond a factor of 1,000.
+    magnitude = sites.draw("magnitude", dist.Normal())
+    return sites.record("scale", jnp.exp(jnp.clip(jnp.exp(magnitude) - jnp.exp(-magnitude), -35, 35)))
+
+
+def default_height(bounds: tuple[float, float], scale: Array | float) -> dist.Distribution:
+    low, high = bounds
+    if math.isfinite(high - low):
+        return dist.Normal((low + high) / 2, (high - low) / 2)
+    return dist.Cauchy(next(filter(math.isfinite, (low, high, 0.0))), 10 * scale)
 
 
 def _is_vector(setting: Any) -> TypeGuard[Array]:

@@ -20,15 +20,18 @@ from constrained_gp.models.families import Family, Law, Location
 from constrained_gp.models.limits import Limits
 from constrained_gp.models.links import IDENTITY, LINK_SPREAD, Scale
 from constrained_gp.models.quadratic import Quadratic
-from constrained_gp.models.rows import CellStatistics, Rows
-from constrained_gp.models.terms import CurveTerm, Geometry, Term
+from constrained_gp.models.rows import CellStatistics, PatchStatistics, Rows
+from constrained_gp.models.surface_term import SurfaceTerm
+from constrained_gp.models.terms import CurveTerm, Geometry, Intercept, Term
 from constrained_gp.numerics.arrays import Tensor, Values
 
 
 class RegressionData(NamedTuple):
     """The program's only argument."""
 
-    rows: CellStatistics | Rows | Quadratic  # the last is a surrogate, in the flattened parameters
+    rows: (
+        CellStatistics | PatchStatistics | Rows | Quadratic
+    )  # the last is a surrogate, in the flattened parameters
     constants: tuple  # for each term
     num_rows: Tensor
     offset: float
@@ -57,6 +60,14 @@ class Regression:
     @property
     def is_one_curve(self) -> bool:
         return [type(term) for term in self.terms] == [CurveTerm]
+
+    @property
+    def surfaces(self) -> list[SurfaceTerm]:
+        return [term for term in self.terms if isinstance(term, SurfaceTerm)]
+
+    @property
+    def is_one_surface(self) -> bool:
+        return len(self.surfaces) == 1 and sum(not isinstance(term, Intercept) for term in self.terms) == 3
 
     @property
     def unkept(self) -> tuple[str, ...]:
@@ -95,10 +106,13 @@ class Regression:
             exact = rows.take(every, np.flatnonzero(sides == 0))
             censored = rows.take(every._replace(num_repeats=None, sides=sides), np.flatnonzero(sides))
         marked = np.zeros(len(exact.y), bool) if exact.num_repeats is None else exact.num_repeats
-        reduced: CellStatistics | Rows
+        reduced: CellStatistics | PatchStatistics | Rows
         if self.is_one_curve and self.family.is_gaussian and previous is None:
             design, weights = exact.predictors.designs[0], 1.0 if exact.size is None else exact.size
             reduced = rows.cell_statistics(design, exact.y, weights, len(knots[0]), marked)
+        elif self.is_one_surface and self.family.is_gaussian and previous is None:
+            weights, cells = 1.0 if exact.size is None else exact.size, (len(knots[0]) - 1, len(knots[1]) - 1)
+            reduced = rows.patch_statistics(exact.predictors.designs, exact.y, weights, cells, marked)
         else:
             reduced = rows.distinct_rows(exact, self.family.additive)
         count, censored = (
@@ -157,6 +171,11 @@ class Regression:
             shift = values.get("noise_shift", jnp.zeros(()))
             excused = noise.excused(data.rows.num_repeats, log_noise, shift)
             return data.rows.log_likelihood(values["control_points"], log_noise + shift) + excused
+        if isinstance(data.rows, PatchStatistics):
+            down, across = (values.get(curve.prefix + "noise_shift", jnp.zeros(1)) for curve in self.curves)
+            table, shift = self.surfaces[0].table(values) + values.get("level", 0), down[:, None] + across
+            excused = noise.excused(data.rows.num_repeats, log_noise, shift)
+            return data.rows.log_likelihood(table, log_noise + shift) + excused
         assert isinstance(data.rows, Rows)
         scale = Scale(0.0, 1.0) if self.family.link is IDENTITY else Scale(data.offset, LINK_SPREAD)
 

@@ -1,7 +1,9 @@
 """Rows of data in forms whose array shapes repeat, so that refits compile nothing."""
 
 import functools
+import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -48,6 +50,49 @@ def cell_statistics(
     cross = np.array([total(term * residual) for term in terms])
     num_rows, num_repeats = (np.bincount(design.cell, each, num_knots - 1) for each in (terms[0], repeats))
     return CellStatistics(num_rows, num_repeats, mean, total(residual**2), cross, gram)
+
+
+class PatchStatistics(NamedTuple):
+    """The same for a surface, by pair of knot cells. Nine control points bear on each."""
+
+    num_rows: Tensor
+    num_repeats: Tensor
+    mean: Tensor
+    squares: Tensor
+    cross: Tensor  # (9, cells, cells)
+    gram: Tensor  # (9, 9, cells, cells)
+
+    def log_likelihood(self, table: Tensor, log_noise: Tensor) -> Array:
+        (height, width), places = self.mean.shape, np.ndindex(3, 3)
+        terms = (
+            jnp.stack([table[row : row + height, column : column + width] for row, column in places])
+            - self.mean
+        )
+        squares = self.squares + jnp.sum(terms * (jnp.sum(self.gram * terms, 1) - 2 * self.cross), 0)
+        return -jnp.sum(squares * jnp.exp(-2 * log_noise) / 2 + self.num_rows * log_noise)
+
+
+def patch_statistics(
+    designs: Sequence[spline.Design],
+    y: Tensor,
+    weights: Tensor | float,
+    cells: tuple[int, int],
+    repeats: Tensor,
+) -> PatchStatistics:
+    patch = np.ravel_multi_index([design.cell for design in designs], cells)
+
+    def total(values: Tensor) -> np.ndarray:
+        return np.bincount(patch, values, math.prod(cells)).reshape(cells)
+
+    terms = [down * across for down, across in itertools.product(*map(spline.basis_values, designs))]
+    masses = total(weights * np.ones_like(y))
+    mean = total(weights * y) / np.where(masses > 0, masses, 1)
+    residual = y - mean.ravel()[patch]
+    gram = np.array([[total(weights * row * column) for column in terms] for row in terms])
+    cross = np.array([total(weights * residual * term) for term in terms])
+    return PatchStatistics(
+        total(np.ones_like(y)), total(repeats), mean, total(weights * residual**2), cross, gram
+    )
 
 
 class Rows(NamedTuple):

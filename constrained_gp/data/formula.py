@@ -10,12 +10,19 @@ from constrained_gp.data.encoding import TRANSFORMS, Variable
 
 _MAX_LENGTH = 20_000
 _OPTIONS = ("by", "pool", "prior", "num_knots", "domain")
+_PRODUCT = r"(?<=\))\s*\*(?=\s*\w+\()"
+_NO_PRODUCTS = (
+    "Formulas take no arithmetic, and no interactions but a surface in two inputs, as in increasing(a) * "
+    "decreasing(b). Add the product as a column, or use increasing(x, by=group). Put a name with such "
+    "characters in backticks."
+)
 
 
 class ShapedTerm(NamedTuple):
     variable: Variable
     shape: tuple[str, ...]
     options: dict[str, Any]
+    is_paired: bool = False  # whether it and the term before it are the inputs of a surface
 
 
 class Formula(NamedTuple):
@@ -34,26 +41,31 @@ def parse(text: str, columns: Collection[str], shapes: Collection[str]) -> Formu
         raise ValueError(f"formula must be text like 'y ~ increasing(x)', up to {_MAX_LENGTH:,} characters.")
     reader = _Reader(columns, shapes)
     source = reader.disguise(text)
-    # Expanding these operators can take exponential time.
-    if re.search(r"[*:^/]|%in%", source):
-        raise ValueError(
-            "Formulas do not take interactions or arithmetic. Add the product as a column, or use "
-            "increasing(x, by=group). Put a name with such characters in backticks."
-        )
+    # Expanding these operators can take exponential time, unless one call follows.
+    if re.search(r"[*:^/]|%in%", re.sub(_PRODUCT, "", source)):
+        raise ValueError(_NO_PRODUCTS)
     try:
-        sides = formulaic.Formula(source, _ordering="none")
-        left, right = ([ast.parse(str(t), mode="eval").body for t in side] for side in (sides.lhs, sides.rhs))
+        sides = formulaic.Formula(re.sub(_PRODUCT, ":", source), _ordering="none")
+        left, right = (
+            [[ast.parse(own.expr, mode="eval").body for own in term.factors] for term in side]
+            for side in (sides.lhs, sides.rhs)
+        )
     except (formulaic.errors.FormulaicError, SyntaxError, AttributeError, RecursionError) as error:
         raise ValueError(
             f"Cannot read the formula {text!r}. Write it like 'y ~ increasing(x) + z + (1 | group)', "
             "with backticks around unusual names."
         ) from error
-    terms = [node for node in right if not (isinstance(node, ast.Constant) and node.value == 1)]
-    if len(left) != 1 or len(terms) == len(right):
+    terms = [nodes for nodes in right if not (isinstance(nodes[0], ast.Constant) and nodes[0].value == 1)]
+    if list(map(len, left)) != [1] or len(terms) == len(right):
         raise ValueError(f"The formula {text!r} must have one response, and keep its intercept.")
-    formula = Formula(reader.variable(left[0]), [], [], [], [])
-    for node in terms:
-        reader.add(formula, node)
+    formula = Formula(reader.variable(left[0][0]), [], [], [], [])
+    for nodes in terms:
+        if nodes[1:] and (nodes[2:] or any(_function(node) not in shapes for node in nodes)):
+            raise ValueError(_NO_PRODUCTS)
+        for node in nodes:
+            reader.add(formula, node)
+        if nodes[1:]:
+            formula.shaped[-1] = formula.shaped[-1]._replace(is_paired=True)
     return formula
 
 

@@ -29,7 +29,7 @@ def check_roles(formula: Formula) -> list[str]:
 
 def encode(formula: Formula, frame: FrameLike, rows: Selection) -> Encoding:
     shaped = []
-    for variable, _, options in formula.shaped:
+    for variable, _, options, _ in formula.shaped:
         axis = variable.read(frame, rows).axis
         by = Factor.of(frame, options["by"], rows) if "by" in options else None
         if (pool := options.get("pool", False)) is not False:

@@ -88,3 +88,18 @@ def design_matrix(design: Design, num_knots: int) -> Tensor:
     offset = xp.arange(num_knots + 1) - design.cell[..., None]
     first, second, third = ((offset == at) * part[..., None] for at, part in enumerate(basis_values(design)))
     return first + second + third
+
+
+def evaluate_table(table: Tensor, first: Design, second: Design) -> Tensor:
+    """Return the product spline whose control points fill the last two axes, at pairs of points."""
+    if isinstance(table, Array) and first.cell.size * len(table) <= DENSE_LIMIT:
+        rows, columns = (
+            design_matrix(own, size - 1) for own, size in zip((first, second), table.shape, strict=True)
+        )
+        return jnp.sum(rows @ table * columns, -1)
+    head, *rest = (
+        table[..., first.cell + row, second.cell + column] * (down * across)
+        for row, down in enumerate(basis_values(first))
+        for column, across in enumerate(basis_values(second))
+    )
+    return sum(rest, head)

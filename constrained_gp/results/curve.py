@@ -9,7 +9,7 @@ import pandas as pd
 
 from constrained_gp.data import checks
 from constrained_gp.data.columns import Axis, ColumnLike, Place, indexed_like
-from constrained_gp.data.predictors import COMMON, Predictors
+from constrained_gp.data.predictors import Predictors
 from constrained_gp.models.families import Law, Location, draw_uniforms
 from constrained_gp.models.links import IDENTITY
 from constrained_gp.numerics import spline
@@ -30,16 +30,13 @@ class Curve:
     """
 
     def __init__(
-        self,
-        posterior: Posterior,
-        index: int,
-        axis: Axis,
-        x: np.ndarray,
-        others: Predictors | None = None,
-        member: int = COMMON,
+        self, posterior: Posterior, index: int, axis: Axis, x: np.ndarray, others: Predictors | None = None
     ) -> None:
         """`others` is one row that places all other terms, and to which no curve in this x applies."""
-        self._posterior, self._paths = posterior, posterior.member(index, member)
+        self._posterior, self._paths = (
+            posterior,
+            posterior.curves[index] if others is None else posterior.section(index, others),
+        )
         self._common = posterior.curves[index]
         self._axis, self._x, self._others = axis, x, others
         self._offset = 0.0 if others is None else posterior.total(others)

@@ -26,49 +26,51 @@ MOST_CURVES = 10  # Matplotlib has this many colours
 _MOST_BARS = 200
 
 
-def set_scale(ax: "Axes", axis: Axis, x: np.ndarray, xscale: str | None) -> None:
-    """Make the x axis logarithmic if that is asked for, or suits x. Axes in use keep their kind."""
-    if xscale is not None:
-        checks.check_choice("xscale", xscale, ("linear", "log"))
-    doses, was_log = np.unique(x[x > 0]), ax.get_xscale() in ("log", "symlog")
+def set_scale(ax: "Axes", axis: Axis, x: np.ndarray, scale: str | None, side: str = "x") -> None:
+    """Make one axis logarithmic if that is asked for, or suits x. Axes in use keep their kind."""
+    own, change = getattr(ax, f"{side}axis"), getattr(ax, f"set_{side}scale")
+    if scale is not None:
+        checks.check_choice(f"{side}scale", scale, ("linear", "log"))
+    doses, was_log = np.unique(x[x > 0]), own.get_scale() in ("log", "symlog")
     can_be_log = axis.kind == "numbers" and x.min() >= 0
-    if xscale == "log" and not can_be_log:
+    if scale == "log" and not can_be_log:
         raise ValueError(
-            f"xscale='log' needs numbers that are not negative, which {axis.name!r} does not hold."
+            f"{side}scale='log' needs numbers that are not negative, which {axis.name!r} does not hold."
         )
-    if xscale is None:
-        xscale = "log" if can_be_log and (was_log or (not ax.has_data() and _is_log_spaced(doses))) else None
-    if xscale == "linear" and was_log:
-        ax.set_xscale("linear")
-    if xscale != "log":
+    if scale is None:
+        scale = "log" if can_be_log and (was_log or (not ax.has_data() and _is_log_spaced(doses))) else None
+    if scale == "linear" and was_log:
+        change("linear")
+    if scale != "log":
         return
     from matplotlib import ticker
 
-    if x.min() > 0 and ax.get_xscale() != "symlog":
-        ax.set_xscale("log")
+    if x.min() > 0 and own.get_scale() != "symlog":
+        change("log")
     else:
         # The axis is linear up to the lowest dose, which leaves the control a place.
-        earlier = getattr(ax.xaxis.get_transform(), "linthresh", ax.dataLim.minposx)
-        lowest, top = min(doses[0], earlier), max(doses[-1], ax.dataLim.x1)
-        ax.set_xscale("symlog", linthresh=lowest, linscale=max(np.log10(top / lowest) / 8, 0.25))
+        earlier = getattr(own.get_transform(), "linthresh", own.get_minpos())
+        lowest, top = min(doses[0], earlier), max(doses[-1], own.get_data_interval()[1])
+        change("symlog", linthresh=lowest, linscale=max(np.log10(top / lowest) / 8, 0.25))
         decades = 10.0 ** np.arange(np.floor(np.log10(lowest)), np.log10(top) + 1)
         ticks = np.outer(decades, [1] if top > 50 * lowest else [1, 2, 5]).ravel()
         ticks, minor = (
             ticks[(ticks > 0.8 * lowest) & (ticks <= top)],
             np.outer(decades, np.arange(1, 10)).ravel(),
         )
-        ax.xaxis.set_major_locator(ticker.FixedLocator([0, *ticks[:: len(ticks) // 9 + 1]]))
-        ax.xaxis.set_minor_locator(ticker.FixedLocator(minor[minor >= lowest].tolist()))
-    ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+        own.set_major_locator(ticker.FixedLocator([0, *ticks[:: len(ticks) // 9 + 1]]))
+        own.set_minor_locator(ticker.FixedLocator(minor[minor >= lowest].tolist()))
+    own.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
 
 
-def grid(ax: "Axes", points: np.ndarray) -> np.ndarray:
+def grid(ax: "Axes", points: np.ndarray, side: str = "x", count: int = 150) -> np.ndarray:
     """Add to increasing points until they are fine on the axes' scale too."""
-    if ax.get_xscale() == "linear" or (ax.get_xscale() == "log" and points[0] <= 0):
+    own = getattr(ax, f"{side}axis")
+    if own.get_scale() == "linear" or (own.get_scale() == "log" and points[0] <= 0):
         return points
-    transform = ax.xaxis.get_transform()
+    transform = own.get_transform()
     low, high = transform.transform(points[[0, -1]])
-    even = transform.inverted().transform(np.linspace(low, high, 150))
+    even = transform.inverted().transform(np.linspace(low, high, count))
     return np.union1d(points, np.clip(even, points[0], points[-1]))
 
 
@@ -77,12 +79,12 @@ def band(ax: "Axes", axis: Axis, x: np.ndarray, table: pd.DataFrame, *labels: st
     if axis.levels:
         shown = np.arange(len(axis.levels))
         ax.set_xticks(shown, list(map(str, axis.levels)), parse_math=False)
-    return plots.line_in_band(ax, _placed(axis, x), table, *labels, color=color)
+    return plots.line_in_band(ax, placed(axis, x), table, *labels, color=color)
 
 
 def line(ax: "Axes", axis: Axis, x: np.ndarray, y: pd.Series, label: str | None) -> Any:
     """Draw a thin line, and return its colour."""
-    return ax.plot(plots.plottable(_placed(axis, x)), y, linewidth=0.8, label=label)[0].get_color()
+    return ax.plot(plots.plottable(placed(axis, x)), y, linewidth=0.8, label=label)[0].get_color()
 
 
 def rows(
@@ -97,7 +99,7 @@ def rows(
 ) -> None:
     """Draw the `chosen` rows of a curve at heights y, with error bars and marks for censoring."""
     x, sides = (
-        _placed(curve._axis, curve._x),
+        placed(curve._axis, curve._x),
         np.zeros(len(y)) if observed.sides is None else observed.sides[chosen],
     )
     reach = _error_bars(curve, observed, prob)
@@ -121,7 +123,7 @@ def marks(ax: "Axes", curve: Curve, given: Marks, prob: float, color: Any, label
         found = np.array([place._quantile(level) for level in ((1 - prob) / 2, 0.5, (1 + prob) / 2)])
         if not np.isfinite(found[1]):
             continue
-        x = np.asarray(plots.plottable(_placed(curve._axis, np.clip(found, *place._domain))))
+        x = np.asarray(plots.plottable(placed(curve._axis, np.clip(found, *place._domain))))
         y = np.full(3, curve._at(found[1:2]).mean())
         # Times are shown to the day, or on a short domain to the second.
         step = 1 if np.ptp(place._domain) > 30 else 1 / 86400
@@ -156,5 +158,5 @@ def _is_log_spaced(doses: np.ndarray) -> bool:
     return bool(logged < plain / 2)
 
 
-def _placed(axis: Axis, x: np.ndarray) -> plots.Points:
+def placed(axis: Axis, x: np.ndarray) -> plots.Points:
     return x if axis.levels else axis.restore(x)

@@ -9,7 +9,7 @@ import pandas as pd
 from constrained_gp.data import checks
 from constrained_gp.data.columns import ColumnLike, FrameLike, indexed_like
 from constrained_gp.data.encoding import Encoding, column_names, named_sizes
-from constrained_gp.data.predictors import COMMON, NEW, Predictors
+from constrained_gp.data.predictors import COMMON, Predictors
 from constrained_gp.models.choice import Choice
 from constrained_gp.models.links import IDENTITY
 from constrained_gp.numerics.arrays import Draws
@@ -19,6 +19,7 @@ from constrained_gp.results.observed import Observed
 from constrained_gp.results.posterior import Posterior
 from constrained_gp.results.result import Result, Vectors
 from constrained_gp.results.shape_check import ShapeCheck, check_shape
+from constrained_gp.results.surface import Surface
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -70,14 +71,12 @@ class FormulaFit(Result):
         at, terms = dict(at or {}), self._encoding
         checks.check_choice("shaped term", name, dict.fromkeys(term.variable.name for term in terms.shaped))
         index, term = next(pair for pair in enumerate(terms.shaped) if pair[1].variable.name == name)
-        for column in at:
-            checks.check_choice("column to hold", column, sorted(terms.columns() - {term.variable.column}))
+        row = self._held(at, {term.variable.column})
         if term.by is not None:
             if term.by.column not in at:
                 example = {term.by.column: term.by.levels[0]}
                 raise ValueError(f"{name!r} has a curve for each {term.by.column!r}. Pick one: at={example}.")
             index += int(term.by.codes([at[term.by.column]])[0])
-        row = terms.predictors({key: [value] for key, value in at.items()}, average=terms.columns() - set(at))
         x = self._observed.predictors.x[index][self._observed.predictors.rows_of(index)]
         member = int(row.members[index][0]) if term.pool else COMMON  # type: ignore[index]
         if new_group:
@@ -86,10 +85,29 @@ class FormulaFit(Result):
                     "new_group is for a term with pool=True, and takes the place of its level in at."
                 )
             # The new group is new in every term.
-            row, member = row.renewed(), NEW
+            row = row.renewed()
         elif member != COMMON:
             x = x[self._observed.predictors.members[index] == member]
-        return Curve(self._posterior, index, term.axis, x, row, member)
+        return Curve(self._posterior, index, term.axis, x, row)
+
+    def surface(self, name: str | None = None, at: Mapping[str, object] | None = None) -> Surface:
+        """Return the response's mean as a surface in two inputs.
+
+        Args:
+            name: Either input, if the formula has several surfaces.
+            at: Values of other columns, as for `curve`.
+        """
+        shaped, terms = self._encoding.shaped, self._posterior.model.surfaces
+        named = {shaped[own.index].name: term for term in terms for own in (term.first, term.second)}
+        if not terms or (name is None and terms[1:]):
+            raise ValueError(
+                f"The formula has {len(terms)} surfaces. Write one as increasing(a) * increasing(b), and name an input if there are several."
+            )
+        term = terms[0] if name is None else checks.choose("input", name, named)
+        first, second = shaped[term.first.index], shaped[term.second.index]
+        row = self._held(dict(at or {}), {first.variable.column, second.variable.column})
+        axes = first.axis._replace(name=first.name), second.axis._replace(name=second.name)
+        return Surface(self._posterior, self._observed, term, axes, row)
 
     def coefficients(self, prob: float = 0.95) -> pd.DataFrame:
         """Return the linear slopes, each level's shift from the first, and the random intercepts.
@@ -114,10 +132,12 @@ class FormulaFit(Result):
         }
 
     def plot(self, prob: float = 0.95, *, xscale: str | None = None, mark: curve_plot.Marks = ()) -> "Figure":
-        """Return a figure with a panel for each term, the others at their average.
+        """Return a figure with a panel for each term, the others at their average. A surface alone gets contours.
 
         `prob`, `xscale` and `mark` are as for `CurveFit.plot`. A function in `mark` gets each curve.
         """
+        if self._posterior.model.is_one_surface and not mark:
+            return self.surface().plot(prob, xscale=xscale)
         names = list(dict.fromkeys(term.variable.name for term in self._encoding.shaped))
         tables = {"coefficient": self._coefficients(), "random intercept": self._effects()}
         tables = {title: quantities for title, quantities in tables.items() if quantities}
@@ -130,6 +150,15 @@ class FormulaFit(Result):
 
     def __repr__(self) -> str:
         return f"<FormulaFit: {self.formula!r}, {self._extent()}>"
+
+    def _held(self, at: dict, free: set[str]) -> Predictors:
+        """One row with these values, and all other columns at their average."""
+        columns = self._encoding.columns()
+        for column in at:
+            checks.check_choice("column to hold", column, sorted(columns - free))
+        return self._encoding.predictors(
+            {key: [value] for key, value in at.items()}, average=columns - set(at)
+        )
 
     def _encode(self, frame: FrameLike | None, random: bool) -> Predictors:
         if frame is None:

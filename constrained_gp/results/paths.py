@@ -58,3 +58,23 @@ class Paths:
         return knots_past(self.knots, side, steps), np.asarray(
             extend(self.shape, self.bounds, self.sites, side, steps, coef)
         )
+
+
+@dataclass(frozen=True, eq=False)
+class SlicePaths(Paths):
+    """A surface along one input. Past the domain it goes on straight, with the slope of that main effect."""
+
+    main_effect: np.ndarray  # its control points
+
+    def at(self, x: np.ndarray, derivative: int = 0) -> np.ndarray:
+        inside = np.clip(x, self.knots[0], self.knots[-1])
+        values, outside = super().at(inside, derivative), x != inside
+        if outside.any():
+            there, edge = (
+                spline.evaluate(
+                    self.main_effect, spline.locate(own[outside], self.knots, derivative), derivative
+                )
+                for own in (x, inside)
+            )
+            values[..., outside] = there if derivative else values[..., outside] + (there - edge)
+        return values

@@ -23,12 +23,12 @@ def axes_or_new(ax: "Axes | None") -> "Axes":
     return plt.subplots(layout="constrained")[1] if ax is None else ax
 
 
-def panels(count: int) -> tuple["Figure", list["Axes"]]:
+def panels(count: int, width: float = 4) -> tuple["Figure", list["Axes"]]:
     import matplotlib.pyplot as plt
 
     columns = min(count, 3)
     rows = math.ceil(count / columns)
-    figure = plt.figure(figsize=(4 * columns, 3.2 * rows), layout="constrained")
+    figure = plt.figure(figsize=(width * columns, 0.8 * width * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 

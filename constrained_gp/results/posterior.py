@@ -19,18 +19,21 @@ from constrained_gp.models.limits import OPEN
 from constrained_gp.models.links import IDENTITY, Scale
 from constrained_gp.models.pooled_term import GAINS, MEMBERS, PooledTerm
 from constrained_gp.models.priors import PRIORS
+from constrained_gp.models.priors.surface import SurfacePrior
 from constrained_gp.models.regression import Regression
 from constrained_gp.models.shapes import SHAPES
+from constrained_gp.models.surface_term import MainEffect, SurfaceTerm
 from constrained_gp.models.terms import CurveTerm, other_terms
 from constrained_gp.numerics import spline
 from constrained_gp.numerics.arrays import Draws
 from constrained_gp.results.observed import Observed
-from constrained_gp.results.paths import Paths
+from constrained_gp.results.paths import Paths, SlicePaths
 from constrained_gp.results.storage import MissingChoiceError
 
 Chosen = TypeVar("Chosen", bound=Choice)
 # A censored reading that so many draws do not reach stays at its limit.
 _TRIES = 20
+_PRIORS = PRIORS | {SurfacePrior().name: SurfacePrior()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +59,19 @@ class Posterior:
 
     @functools.cached_property
     def curves(self) -> list[Paths]:
-        def own(prefix: str) -> Draws:
-            return {name[len(prefix) :]: self.sites[name] for name in self.sites if name.startswith(prefix)}
+        def paths(term: CurveTerm, knots: np.ndarray) -> Paths:
+            own = {
+                name[len(term.prefix) :]: self.sites[name]
+                for name in self.sites
+                if name.startswith(term.prefix)
+            }
+            given = term.shape, term.prior, knots, (low, high), own
+            return (
+                SlicePaths(*given, own["control_points"]) if isinstance(term, MainEffect) else Paths(*given)
+            )
 
         low, high = map(self.standardise, self.bounds)
-        pairs = zip(self.model.curves, self.knots, strict=True)
-        return [Paths(term.shape, term.prior, knots, (low, high), own(term.prefix)) for term, knots in pairs]
+        return [paths(*pair) for pair in zip(self.model.curves, self.knots, strict=True)]
 
     @functools.cached_property
     def source(self) -> tuple[int, uuid.UUID]:
@@ -75,6 +85,22 @@ class Posterior:
         sites = (common := self.curves[index]).sites
         own = {"control_points": sites[MEMBERS][:, :, number], "gains": sites[GAINS][:, :, number]}
         return dataclasses.replace(common, sites=sites | own)
+
+    def section(self, index: int, row: Predictors) -> Paths:
+        """One curve where the other predictors are as in a row: its group's, or a slice of its surface."""
+        paths = self.member(
+            index, COMMON if (own := row.members and row.members[index]) is None or not len(own) else own[0]
+        )
+        for term in self.model.surfaces:
+            if index in (places := [term.first.index, term.second.index]):
+                other = places[index == places[0]]
+                if len(row.rows_of(other)):
+                    table = self.sites[term.watched] if other > index else self.sites[term.watched].mT
+                    added = spline.evaluate(table, row.located(self.knots).designs[other])[..., 0]
+                    return dataclasses.replace(
+                        paths, sites=paths.sites | {"control_points": paths.sites["control_points"] + added}
+                    )
+        return paths
 
     def thinned(self, count: int) -> "Posterior":
         """Evenly spaced draws: at least `count` in all, if there are so many."""
@@ -93,6 +119,9 @@ class Posterior:
     def restore(self, total: np.ndarray) -> np.ndarray:
         """Undo `standardise`."""
         mean = self.family.link.inverse(self.scale.restore(total))
+        if self.model.surfaces:
+            # Past its domain, only this keeps a surface within them.
+            return np.clip(mean, *self.bounds)
         # Rounding must not take a draw that is within the bounds outside them.
         for bound, sign in zip(self.bounds, (-1, 1), strict=True):
             if np.isfinite(bound):
@@ -206,7 +235,7 @@ class Posterior:
 
     def to_record(self) -> dict:
         curves = [
-            [term.prefix, term.shape.to_record(SHAPES), term.prior.to_record(PRIORS), knots]
+            [term.prefix, term.shape.to_record(SHAPES), term.prior.to_record(_PRIORS), knots]
             for term, knots in zip(self.model.curves, self.knots, strict=True)
         ]
         return {
@@ -228,18 +257,22 @@ class Posterior:
                 raise MissingChoiceError(f"The fit was made with {name}. Load it with custom=[{name}].")
             return {**built_in, **given}[name]
 
-        curves = [
-            (PooledTerm if prefix + MEMBERS in record["sites"] else CurveTerm)(
-                find(shape, SHAPES), find(prior, PRIORS), prefix=prefix, index=index
-            )
-            for index, (prefix, shape, prior, _) in enumerate(record["curves"])
-        ]
+        curves, effects = list[CurveTerm](), list[MainEffect]()
+        for index, (prefix, shape, prior, _) in enumerate(record["curves"]):
+            kind = PooledTerm if prefix + MEMBERS in record["sites"] else CurveTerm
+            kind = MainEffect if prior == SurfacePrior().name else kind
+            curves.append(term := kind(find(shape, SHAPES), find(prior, _PRIORS), prefix=prefix, index=index))
+            effects += [term] if isinstance(term, MainEffect) else []
         is_sum = curves[0].prefix and "level" in record["sites"]
         others = other_terms(Observed.from_record(record).predictors) if is_sum else []
         varying_noise = curves[0].prefix + "noise_shift" in record["sites"]
         family, is_dependent = find(record["family"], FAMILIES), "correlation" in record["sites"]
         model = Regression(
-            (*curves, *others), family, varying_noise, record.get("known_noise", False), is_dependent
+            (*curves, *map(SurfaceTerm, effects[::2], effects[1::2]), *others),
+            family,
+            varying_noise,
+            record.get("known_noise", False),
+            is_dependent,
         )
         knots, (low, high) = tuple(curve[-1] for curve in record["curves"]), map(float, record["bounds"])
         scale = Scale(*record["scale"])

@@ -21,4 +21,8 @@ def test_shapes_nest_and_take_options():
         ["y", "a b"],
         SHAPES,
     ).shaped
-    assert term == (Variable("a b"), ("increasing", "concave"), {"prior": "global_local", "domain": (-1, 2)})
+    assert term[:3] == (
+        Variable("a b"),
+        ("increasing", "concave"),
+        {"prior": "global_local", "domain": (-1, 2)},
+    )

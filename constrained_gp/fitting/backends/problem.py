@@ -14,6 +14,7 @@ from constrained_gp.models.links import IDENTITY
 from constrained_gp.models.pooled_term import MEMBERS, PooledTerm
 from constrained_gp.models.regression import Regression, RegressionData
 from constrained_gp.models.sites import DIRECTION
+from constrained_gp.models.surface_term import SurfaceTerm
 from constrained_gp.numerics.arrays import Draws
 from constrained_gp.results.observed import Observed
 from constrained_gp.results.posterior import Posterior
@@ -86,6 +87,9 @@ class RegressionProblem(Problem):
             self.width += (
                 (term.num_levels + 1) * (len(knots[term.index]) + 3) if isinstance(term, PooledTerm) else 0
             )
+        self.width += sum(
+            (len(knots[own.first.index]) + 1) * (len(knots[own.second.index]) + 1) for own in model.surfaces
+        )
 
     def successor(self, sites: Draws) -> "RegressionProblem | None":
         """The same problem with dependent noise, if these draws show that."""
@@ -108,6 +112,11 @@ class RegressionProblem(Problem):
 
     def judge(self, sites: Draws) -> Verdict:
         draws = [np.atleast_3d(sites[term.watched]) for term in self.model.terms]
+        for at, term in enumerate(self.model.terms):
+            if isinstance(term, SurfaceTerm):
+                table = np.asarray(term.table(sites))
+                rows, columns = (np.linspace(0, size - 1, 7).round().astype(int) for size in table.shape[2:])
+                draws[at] = table[:, :, rows[:, None], columns].reshape(*table.shape[:2], -1)
         for at, knots in enumerate(self.knots):
             draws[at] = draws[at][..., np.unique(np.linspace(0, len(knots), _WATCHED).round()).astype(int)]
         for name in (name for name in sites if name.endswith(MEMBERS)):
