@@ -5,8 +5,8 @@ nulls     how often each reference's interval holds zero where it is true
 speed     a warm fit beside a single curve's and beside NUTS, and 100,000 rows beside 300
 held_out  cross-validation beside mgcv; it needs --data
 
---data names a CSV file with the columns problem, a, b and y. For `accuracy`, rows with a `truth` in place of y
-are where the surface is scored, and problems that differ only in `replicate` are averaged.
+--data names a CSV file with the columns problem, a, b and y. For `accuracy`, rows with a `truth` in place of
+y are where the surface is scored, and problems that differ only in `replicate` are averaged.
 """
 
 import argparse
@@ -117,9 +117,7 @@ def speed(options: argparse.Namespace) -> None:
             "curve": functools.partial(cgp.fit, rows["a"], rows["y"], "increasing", progress_bar=False),
             "surface": functools.partial(fit_formula, RISING, rows),
             "NUTS": functools.partial(fit_formula, RISING, rows, sampler="nuts", **short),
-            "100,000 rows": functools.partial(
-                fit_formula, RISING, large, **{} if seed < 203 else {"num_samples": 1}
-            ),
+            "100,000 rows": functools.partial(fit_formula, RISING, large),
         }
         found = {name: common.cpu_seconds(run) for name, run in runs.items()}
         rates = {
@@ -136,7 +134,7 @@ def speed(options: argparse.Namespace) -> None:
 def held_out(options: argparse.Namespace) -> None:
     table = {}
     for name, rows in pd.read_csv(options.data).groupby("problem"):
-        fit, checks = common.checked(functools.partial(fit_formula, FALLING, rows))
+        _, checks = common.checked(functools.partial(fit_formula, FALLING, rows))
         rows = rows.assign(problem=np.random.default_rng(0).permutation(len(rows)) % 6)
         train = pd.concat([rows[rows["problem"] != fold].assign(problem=fold) for fold in range(6)])
         test = rows.sort_values("problem", kind="stable")

@@ -6,7 +6,9 @@ So all that works on curves, such as the noise and the warnings, works along eac
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpyro.distributions as dist
+from jax import Array
 
 from constrained_gp.data import checks
 from constrained_gp.data.predictors import Predictors
@@ -54,8 +56,8 @@ class SurfaceTerm(Term[tuple[Geometry, Geometry]]):
             dist.Normal(0.0, spread) if spread else 0.0,
         )
         points = control_points(Sites(first.prefix + "surface_"), directions, constants, height)
-        rows, columns = points @ constants[1].centre, constants[0].centre @ points
-        columns -= columns @ constants[1].centre
+        down, across = (jnp.asarray(own.centre) for own in constants)
+        rows, columns = points @ across, down @ points - down @ points @ across
         parts = {first.watched: rows, second.watched: columns, self.watched: points - rows[:, None] - columns}
         return {name: Sites("").record(name, own) for name, own in parts.items()}
 
@@ -74,7 +76,7 @@ class SurfaceTerm(Term[tuple[Geometry, Geometry]]):
 
 def control_points(
     sites: Sites, directions: tuple[int, int], geometries: Sequence[Geometry], height: Hyperparameter
-) -> Tensor:
+) -> Array:
     """Declare a surface's sites. Before any bounds, `height` is its centred mean."""
     first, second = geometries
     assert first.centre is not None and second.centre is not None

@@ -117,7 +117,9 @@ def fit_formula(
     )
     problem = RegressionProblem(model, observed, knots, bounds, through, chosen.noise)
     with progress_bar(chosen) as bar:
-        ((_, problem, run),) = solve(backend_for(chosen, bar), [problem])
+        ((_, problem, run),) = solve(
+            backend_for(chosen, bar, default=surfaces.sampler_for(model, predictors)), [problem]
+        )
     posterior, observed = problem.posterior(run.sites), problem.observed
     for warning in (*fit_warnings(posterior, observed, axes, as_series(y, "y").index[rows]), *run.doubts):
         warnings.warn(warning, stacklevel=2)

@@ -63,7 +63,11 @@ def fit_many(
         raise ValueError("There are no rows to fit.")
     columns = {name: as_column(data, name).reset_index(drop=True) for name, data in given.items()}
     groups = read_labels(by, "by")
-    labels, errors, planned = groups.categories.tolist(), [], first_run(chosen, chosen.kernel)
+    labels, errors, planned = (
+        groups.categories.tolist(),
+        [],
+        first_run(chosen, chosen.sampler or "elliptical"),
+    )
     members = np.split(np.argsort(groups.codes, kind="stable"), np.cumsum(np.bincount(groups.codes))[:-1])
     devices = runner.accelerators(chosen.devices, len(labels) * chosen.num_chains) or []
     num_gpus = sum(device.platform != "cpu" for device in devices)

@@ -84,7 +84,8 @@ class RegressionOptions(SamplingOptions):
         num_knots: How many knots to place on the domain.
         sampler: "elliptical", the kernel; "thorough", its slower form for very precise data; or "nuts". By
             default a curve with few distinct x needs no chain, unless `num_warmup` or `num_samples` is given,
-            and any other takes "elliptical". All give the same posterior.
+            a surface takes short trees of NUTS, and any other takes "elliptical".
+            All give the same posterior.
     """
 
     prior: Prior | str = "threshold"
@@ -105,11 +106,8 @@ class RegressionOptions(SamplingOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.check_choice("sampler", self.kernel, ("elliptical", "thorough", "nuts"))
-
-    @property
-    def kernel(self) -> str:
-        return "elliptical" if self.sampler is None else self.sampler
+        if self.sampler is not None:
+            checks.check_choice("sampler", self.sampler, ("elliptical", "thorough", "nuts"))
 
     @property
     def asks_for_chains(self) -> bool:

@@ -5,10 +5,11 @@ import numpy as np
 from constrained_gp.data.formula import Formula
 from constrained_gp.data.predictors import Predictors
 from constrained_gp.fitting.options import RegressionOptions
+from constrained_gp.models.regression import Regression
 from constrained_gp.models.surface_term import MainEffect, SurfaceTerm
 from constrained_gp.models.terms import CurveTerm
 
-_FEWEST_POINTS = 6
+_FEWEST_POINTS, _MANY_ROWS = 6, 4096
 
 
 def inputs_of(formula: Formula, options: RegressionOptions) -> set:
@@ -40,3 +41,9 @@ def paired(curves: list[CurveTerm], predictors: Predictors, names: list[str]) ->
                 f"{both} lie on one line, so no data can part their effects. Fit a curve in one."
             )
     return [SurfaceTerm(*pair) for pair in pairs]
+
+
+def sampler_for(model: Regression, predictors: Predictors) -> str:
+    """The kernel whitens by the curvature at one point, which misleads where few rows leave a surface open."""
+    has_curves = len(model.curves) > 2 * len(model.surfaces)
+    return "elliptical" if has_curves or predictors.num_rows() > _MANY_ROWS else "shallow"

@@ -5,6 +5,7 @@ increases exactly when the control points do. Functions here take NumPy or JAX a
 the same kind.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -97,6 +98,13 @@ def evaluate_table(table: Tensor, first: Design, second: Design) -> Tensor:
             design_matrix(own, size - 1) for own, size in zip((first, second), table.shape, strict=True)
         )
         return jnp.sum(rows @ table * columns, -1)
+    if isinstance(table, np.ndarray) and table.size > 64 * math.prod(shape := table.shape[-2:]):
+        # Over many draws, a product is several times faster than indexing.
+        rows, columns = (
+            design_matrix(own, size - 1) for own, size in zip((first, second), shape, strict=True)
+        )
+        weights = (rows[:, :, None] * columns[:, None]).reshape(len(rows), math.prod(shape))
+        return table.reshape(*table.shape[:-2], -1) @ weights.T
     head, *rest = (
         table[..., first.cell + row, second.cell + column] * (down * across)
         for row, down in enumerate(basis_values(first))

@@ -101,7 +101,8 @@ class FormulaFit(Result):
         named = {shaped[own.index].name: term for term in terms for own in (term.first, term.second)}
         if not terms or (name is None and terms[1:]):
             raise ValueError(
-                f"The formula has {len(terms)} surfaces. Write one as increasing(a) * increasing(b), and name an input if there are several."
+                f"The formula has {len(terms)} surfaces. Write one as increasing(a) * increasing(b), "
+                "and name an input if there are several."
             )
         term = terms[0] if name is None else checks.choose("input", name, named)
         first, second = shaped[term.first.index], shaped[term.second.index]
@@ -132,8 +133,9 @@ class FormulaFit(Result):
         }
 
     def plot(self, prob: float = 0.95, *, xscale: str | None = None, mark: curve_plot.Marks = ()) -> "Figure":
-        """Return a figure with a panel for each term, the others at their average. A surface alone gets contours.
+        """Return a figure with a panel for each term, the others at their average.
 
+        A surface alone gets contours, and beside other terms a panel for each input's main effect.
         `prob`, `xscale` and `mark` are as for `CurveFit.plot`. A function in `mark` gets each curve.
         """
         if self._posterior.model.is_one_surface and not mark:

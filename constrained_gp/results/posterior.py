@@ -88,9 +88,8 @@ class Posterior:
 
     def section(self, index: int, row: Predictors) -> Paths:
         """One curve where the other predictors are as in a row: its group's, or a slice of its surface."""
-        paths = self.member(
-            index, COMMON if (own := row.members and row.members[index]) is None or not len(own) else own[0]
-        )
+        members = row.members[index] if row.members else None
+        paths = self.member(index, COMMON if members is None else int(members[0]))
         for term in self.model.surfaces:
             if index in (places := [term.first.index, term.second.index]):
                 other = places[index == places[0]]

@@ -43,7 +43,7 @@ class Map(ABC):
     def predict(
         self, a: ColumnLike, b: ColumnLike, prob: float = 0.95, *, simultaneous: bool = False
     ) -> pd.DataFrame:
-        """Return a `mean` and a band at pairs of `a` and `b`. `prob` and `simultaneous` are as for a curve."""
+        """Return a `mean` and a band at pairs of `a` and `b`. `prob` and `simultaneous` are a curve's."""
         table = bands.band(*self._read(a, b), math.prod(self._posterior.shape), prob, simultaneous)
         return indexed_like(table, a if np.shape(a)[:1] == (len(table),) else b)
 
@@ -54,7 +54,7 @@ class Map(ABC):
 
         inputs = [
             surface_plot.Input(
-                axis, self._observed.predictors.x[at], self._posterior.curves[at].landmarks(41), scale
+                axis, self._observed.predictors.x[at], self._posterior.curves[at].landmarks(25), scale
             )
             for axis, at, scale in zip(self._axes, self._places, scales, strict=True)
         ]
@@ -127,8 +127,8 @@ class Surface(Map):
         return self._figure(prob, (xscale, yscale), y)
 
     def __repr__(self) -> str:
-        pairs = zip(self._places, self._axes, strict=True)
-        return f"<Surface: {' and '.join(f'{self._posterior.curves[at].shape.name} in {axis.name!r}' for at, axis in pairs)}>"
+        shapes, (a, b) = [self._posterior.curves[at].shape.name for at in self._places], self._axes
+        return f"<Surface: {shapes[0]} in {a.name!r} and {shapes[1]} in {b.name!r}>"
 
     def _at(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return self._posterior.restore(
@@ -162,7 +162,7 @@ class Interaction(Map):
         return Quantity(self._name, self._at(a.ravel(), b.ravel()).mean(-1), _source=self._posterior.source)
 
     def plot(self, prob: float = 0.95, *, xscale: str | None = None, yscale: str | None = None) -> "Figure":
-        """As `Surface.plot`, with `prob`, `xscale` and `yscale`. Hatching shows where the band leaves out zero."""
+        """As `Surface.plot`, with `prob`, `xscale` and `yscale`. Dots show where the band excludes 0."""
         return self._figure(prob, (xscale, yscale), None)
 
     def __repr__(self) -> str:

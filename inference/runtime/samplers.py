@@ -18,6 +18,8 @@ State = TypeVar("State")
 Data = TypeVar("Data")
 # Iterations between chances to stop, at most.
 CHUNK = 100
+# The forms of NUTS, with the greatest depths of their trees.
+NUTS_DEPTHS = {"nuts": 10, "shallow": 6}
 
 
 class Clock(NamedTuple):
@@ -62,13 +64,17 @@ class Method(NamedTuple):
     """A kernel on a NumPyro program that takes one pytree."""
 
     model: Callable
-    kernel: str = "elliptical"  # or "thorough", or "nuts"
+    kernel: str = "elliptical"  # or "thorough", or a form of NUTS
     nuts_warmup: int = 0  # NUTS must know it when compiled
     unkept: tuple[str, ...] = ()  # sites to leave out
 
     def build(self) -> Sampler:
-        is_nuts, thorough = self.kernel == "nuts", self.kernel == "thorough"
-        kernel = NUTS(self.model) if is_nuts else EllipticalSlice(self.model, thorough=thorough)
+        is_nuts, thorough = self.kernel in NUTS_DEPTHS, self.kernel == "thorough"
+        kernel = (
+            NUTS(self.model, max_tree_depth=NUTS_DEPTHS[self.kernel])
+            if is_nuts
+            else EllipticalSlice(self.model, thorough=thorough)
+        )
 
         def init(key: Array, data: object) -> ChainState:
             bound, own_key = functools.partial(self.model, data), jax.random.fold_in(key, 1)

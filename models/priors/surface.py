@@ -1,9 +1,10 @@
-"""The prior of a surface: two curves, joined, bent into an S, and roughened. docs/surfaces.md has the formulas.
+"""The prior of a surface: two curves, joined, bent into an S, and roughened. See docs/surfaces.md.
 
-Every site is normal and every map but the last is smooth, since the kernel moves them all by gradients.
+Every site is normal and every map but the last is smooth, since samplers move them all by gradients.
 """
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -70,8 +71,8 @@ def unit_surface(prefix: str, directions: tuple[int, int], counts: tuple[int, in
     return table[:: directions[0] or 1, :: directions[1] or 1]
 
 
-def _joined(sites: Sites, a: Array, b: Array, directions: tuple[int, int]) -> Array:
-    """Return what is 0, p, q and 1 at the corners: a sum, a product, a least or a greatest, or between those."""
+def _joined(sites: Sites, a: Any, b: Any, directions: tuple[int, int]) -> Array:
+    """Return what is 0, p, q and 1 at the corners: a sum, a product, a least, a greatest or a blend."""
     lean, cross = _normal(sites, "lean"), _normal(sites, "cross")
     lean, cross = lean + 0.3 * lean**3, 0.3 * cross + cross**3
     p, q, both = sigmoid(cross + lean), sigmoid(cross - lean), a * b
@@ -89,7 +90,7 @@ def _monotone(table: Array, directions: tuple[int, int]) -> Array:
         return jnp.moveaxis(masked.max(1), 0, axis)
 
     above, negated = table, -table
-    for axis in np.flatnonzero(directions):
+    for axis in np.flatnonzero(directions).tolist():
         before = np.tri(table.shape[axis], dtype=bool)
         above, negated = running_max(above, axis, before), running_max(negated, axis, before.T)
     return (above - negated) / 2

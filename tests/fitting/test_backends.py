@@ -30,6 +30,7 @@ def source(mixes=False, **options):
 
     return SimpleNamespace(
         options=SamplingOptions(**options),
+        sampler="elliptical",
         bar=SimpleNamespace(total=0),
         start=lambda problems: lambda count, places: [draw(problems[place], count) for place in places],
         advice=lambda count: "Try again.",

@@ -11,14 +11,17 @@ from constrained_gp.fitting.backends.problem import RegressionProblem
 from constrained_gp.fitting.backends.surrogate import Reweighted
 from constrained_gp.fitting.options import RegressionOptions
 from constrained_gp.inference.runtime import compiling
+from constrained_gp.inference.runtime.samplers import NUTS_DEPTHS
 
 
-def backend_for(options: RegressionOptions, bar: tqdm, num_groups: int = 1) -> Backend:
+def backend_for(
+    options: RegressionOptions, bar: tqdm, num_groups: int = 1, default: str = "elliptical"
+) -> Backend:
     """Return the backend that the options ask for, for one of so many regressions."""
-    backend: Backend = SampleOn(chains := Mcmc(options, options.kernel, bar))
-    if options.kernel == "elliptical" and options.num_warmup is None and options.num_samples is None:
+    backend: Backend = SampleOn(chains := Mcmc(options, sampler := options.sampler or default, bar))
+    if sampler == default and options.num_warmup is None and options.num_samples is None:
         backend = Restart(SampleOn(chains, gives_up=True), SampleOn(Mcmc(options, "thorough", bar)))
-    backend = backend if options.kernel == "nuts" else Reweighted(backend, options)
+    backend = backend if sampler in NUTS_DEPTHS else Reweighted(backend, options)
     return backend if options.asks_for_chains else Weighed(options, backend, num_groups)
 
 

@@ -21,7 +21,7 @@ from constrained_gp.numerics.arrays import Draws
 
 MAX_BYTES = 8 * 2**30
 
-_NUM_WARMUP = {"elliptical": 200, "thorough": 1200, "nuts": 500, "sparse": 200}
+_NUM_WARMUP = {"elliptical": 200, "thorough": 1200, "nuts": 500, "shallow": 300, "sparse": 200}
 _MOST_SAMPLES = 16000
 
 
@@ -31,7 +31,7 @@ def progress_bar(options: SamplingOptions, total: int = 0) -> tqdm:
 
 def first_run(options: SamplingOptions, sampler: str) -> int:
     """The iterations of all chains before they are first judged."""
-    return options.num_chains * (_warmup(options, sampler) + (options.num_samples or NUM_SAMPLES))
+    return options.num_chains * (_warmup(options, sampler) + _first_draws(options, sampler))
 
 
 class Mcmc(NamedTuple):
@@ -59,7 +59,7 @@ class Mcmc(NamedTuple):
 
     def advice(self, count: int) -> str:
         """What to try after `count` draws a chain were not enough."""
-        sampler = "sampler='thorough', " if self.sampler in ("elliptical", "thorough") else ""
+        sampler = "sampler='thorough', " if self.sampler in ("elliptical", "thorough", "shallow") else ""
         warmup = max(4 * _warmup(self.options, self.sampler), _NUM_WARMUP["thorough"])
         longer = f"num_warmup={warmup} and num_samples={4 * max(count, 500)}"
         return f"Fit again with {sampler}{longer}, or with a simpler model."
@@ -72,7 +72,7 @@ class SampleOn(NamedTuple):
     gives_up: bool = False  # whether a hopeless run ends early
 
     def run(self, problems: Sequence[Problem]) -> Iterator[tuple[int, Run]]:
-        options, count = self.source.options, self.source.options.num_samples or NUM_SAMPLES
+        options, count = self.source.options, _first_draws(self.source.options, self.source.sampler)
         if count > (most := MAX_BYTES // (8 * problems[0].width * options.num_chains)):
             raise ValueError(
                 f"{options.num_chains} chains of {count:,} draws would take over {MAX_BYTES >> 30} GiB, "
@@ -120,6 +120,10 @@ class Restart(NamedTuple):
             else:
                 yield place, run
         yield from base.run_some(self.second, problems, lost)
+
+
+def _first_draws(options: SamplingOptions, sampler: str) -> int:
+    return options.num_samples or NUM_SAMPLES // (2 if sampler == "shallow" else 1)
 
 
 def _warmup(options: SamplingOptions, sampler: str) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from constrained_gp.fitting import dependence, ties
 from constrained_gp.fitting.backends.base import Problem, Verdict
-from constrained_gp.inference.runtime.samplers import Method
+from constrained_gp.inference.runtime.samplers import NUTS_DEPTHS, Method
 from constrained_gp.models import limits, noise
 from constrained_gp.models.links import IDENTITY
 from constrained_gp.models.pooled_term import MEMBERS, PooledTerm
@@ -103,7 +103,7 @@ class RegressionProblem(Problem):
 
     def method(self, sampler: str, num_warmup: int) -> Method:
         unkept = (*self.model.unkept, "parameters")
-        return Method(self.model, sampler, num_warmup if sampler == "nuts" else 0, unkept)
+        return Method(self.model, sampler, num_warmup if sampler in NUTS_DEPTHS else 0, unkept)
 
     def eased(self, count: int) -> list[RegressionData]:
         """The noise cannot be small at first, since precise data can trap a new chain."""
