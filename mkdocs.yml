@@ -27,6 +27,7 @@ nav:
       - warnings.md
       - formulas.md
       - many.md
+      - surfaces.md
       - sparse.md
       - saving.md
       - numpyro.md

@@ -10,7 +10,7 @@ import pytest
 
 from constrained_gp import basis, covariance, design_checks, mass_shift
 from constrained_gp.distributions import linear, truncated_normal
-from constrained_gp.models import curves
+from constrained_gp.models import curves, surfaces
 
 ROOT = Path(__file__).parents[1]
 in_slow_run = pytest.mark.slow
@@ -25,7 +25,7 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize(
-    "module", [basis, covariance, truncated_normal, linear, mass_shift, design_checks, curves]
+    "module", [basis, covariance, truncated_normal, linear, mass_shift, design_checks, curves, surfaces]
 )
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)

@@ -44,6 +44,6 @@ def paired(curves: list[CurveTerm], predictors: Predictors, names: list[str]) ->
 
 
 def sampler_for(model: Regression, predictors: Predictors) -> str:
-    """The kernel whitens by the curvature at one point, which misleads where few rows leave a surface open."""
+    """The kernel whitens by the curvature at one point, which misleads where rows leave a surface open."""
     has_curves = len(model.curves) > 2 * len(model.surfaces)
     return "elliptical" if has_curves or predictors.num_rows() > _MANY_ROWS else "shallow"

@@ -22,6 +22,8 @@ from constrained_gp.results.quantity import Quantity
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_MOST_POINTS = 400
+
 
 class Map(ABC):
     """Draws of a number at each point of two inputs."""
@@ -157,9 +159,15 @@ class Interaction(Map):
 
     @functools.cached_property
     def mean(self) -> Quantity:
-        """The average over the domain, with each input spaced as its knots are."""
-        a, b = np.meshgrid(*(self._posterior.curves[at].landmarks(17)[1::2] for at in self._places))
-        return Quantity(self._name, self._at(a.ravel(), b.ravel()).mean(-1), _source=self._posterior.source)
+        """The average over the fitted combinations: the distinct points that lie on neither edge."""
+        (a, b), knots = (self._observed.predictors.x[at] for at in self._places), self._posterior.knots
+        points = np.unique((a + 1j * b)[(a > knots[self._places[0]][0]) & (b > knots[self._places[1]][0])])
+        if not len(points):
+            raise ValueError("No row has both inputs above their start, so the data show no interaction.")
+        points = np.random.default_rng(0).permutation(points)[:_MOST_POINTS]
+        return Quantity(
+            self._name, self._at(points.real, points.imag).mean(-1), _source=self._posterior.source
+        )
 
     def plot(self, prob: float = 0.95, *, xscale: str | None = None, yscale: str | None = None) -> "Figure":
         """As `Surface.plot`, with `prob`, `xscale` and `yscale`. Dots show where the band excludes 0."""

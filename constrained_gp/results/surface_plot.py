@@ -56,7 +56,7 @@ def figure(
     if y is None:
         # Along the edges the excess is zero, but for rounding.
         clear = np.maximum(lower, -upper) - 0.01 * reach
-        panels[0].contourf(*places, clear, [0, np.inf], colors="none", hatches=[".."])
+        panels[0].contourf(*places, clear, [0, np.inf], colors="none", hatches=["."])
     else:
         heights = (np.bincount(which, y) / np.bincount(which))[shown]
         style: dict = {

@@ -101,7 +101,8 @@ def test_the_tensor_basis_interpolates_a_bilinear_surface():
 )
 def test_each_reference_returns_a_surface_that_obeys_it(name, surface):
     inputs = [Paths(SHAPES["decreasing"], Threshold(), np.array([0, 2.0]), (0, 1), {})] * 2
-    a, b = np.random.default_rng(0).uniform(size=(2, 20))
+    # Either drug alone reaches the effects of these doses.
+    a, b = np.random.default_rng(0).uniform(size=(2, 20)) * [[0.4], [1]]
     reference = references.choose(name, lambda a, b: surface(a, b)[None, None], inputs, Gaussian(), None)
     np.testing.assert_allclose(reference(a, b)[0, 0], surface(a, b), atol=1e-3)
 
@@ -166,7 +167,7 @@ def test_bad_input_is_refused(formula, changes, options, cause):
     ("formula", "options"),
     [
         ("y ~ increasing(a) * decreasing(b)", {"bounds": (0.5, None), "sampler": "elliptical"}),
-        ("y ~ unconstrained(a) * increasing(b) + c", {"family": "poisson"}),
+        ("y ~ unconstrained(a) * increasing(b) + c", {"family": "binomial", "trials": 3}),
     ],
 )
 def test_a_small_surface_matches_importance_sampling(formula, options, problems):
@@ -202,7 +203,7 @@ def test_simulation_based_calibration(problems, x64):
     briefly(
         cgp.fit_formula,
         FALLING,
-        {"a": a, "b": b, "y": np.sin(a) - b},
+        {"a": a, "b": b, "y": -np.sin(a) - b + np.cos(40 * a * b) / 9},
         num_knots=5,
         num_warmup=200,
         num_samples=4,

@@ -40,6 +40,7 @@ ANSWERS_3 = {
     "many": lambda many: pd.concat([fit.predict(["low", "high"]) for fit in many.values()]),
 }
 ANSWERS_4 = {
+    "surface": lambda fit: fit.predict({"a": [-1, 0.4, 2], "b": [0.3, 2, 0.6]}, kind="observation"),
     "formula": lambda fit: pd.concat(
         [
             fit.predict({"x": [-1, 0.4, 2], "g": list("uvw")}, kind="observation", random=own)
