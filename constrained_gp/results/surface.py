@@ -103,6 +103,7 @@ class Surface(Map):
 
         Args:
             reference: "additive"; or for drugs "bliss", "loewe", or "hsa", the highest single agent.
+                A monotone surface always exceeds that, so judge the excess by its size.
             full: For "bliss", the response at a full effect. The default is 0 for a falling response, and 1
                 for a rising probability.
         """

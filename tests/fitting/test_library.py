@@ -16,8 +16,9 @@ from constrained_gp.fitting.backends import Restart, library
 from constrained_gp.fitting.backends.base import Run
 from constrained_gp.fitting.curve import pose
 from constrained_gp.fitting.options import CurveOptions
-from constrained_gp.inference.library import search
+from constrained_gp.inference.library import search, weights
 from constrained_gp.inference.library.shares import Shares
+from constrained_gp.inference.runtime import compiling
 
 pytestmark = pytest.mark.filterwarnings("ignore::constrained_gp.ShapeWarning")
 
@@ -99,10 +100,10 @@ def test_entries_are_picked_in_proportion(seed, num_chunks, spread):
     for chunk in scores:
         shares.add(chunk)
     index, logs = shares.pick(500, rng.random())
-    weights = np.exp(scores.ravel().astype(float) - scores.max())
-    assert np.abs(np.bincount(index, minlength=scores.size) - 500 * weights / weights.sum()).max() < 1.001
-    np.testing.assert_allclose(logs, np.log(weights[index]), atol=1e-4)
-    assert shares.ess() == pytest.approx(weights.sum() ** 2 / (weights @ weights), rel=1e-4)
+    odds = np.exp(scores.ravel().astype(float) - scores.max())
+    assert np.abs(np.bincount(index, minlength=scores.size) - 500 * odds / odds.sum()).max() < 1.001
+    np.testing.assert_allclose(logs, np.log(odds[index]), atol=1e-4)
+    assert shares.ess() == pytest.approx(odds.sum() ** 2 / (odds @ odds), rel=1e-4)
 
 
 def make_screen(depths, seed=0):
@@ -194,3 +195,21 @@ def test_groups_shard_over_two_devices():
     )
     for label, fit in expected.items():
         assert_agree(*(from_chains(each.draws([0.01, 1, 100])) for each in (found[label], fit)))
+
+
+def test_its_functions_lower_for_cuda_in_batches(monkeypatch):
+    seen, compiled_map = {}, compiling.compiled_map
+
+    def spy(function, devices, shared, item):
+        seen[type(function)] = function, shared, item
+        return compiled_map(function, devices, shared, item)
+
+    monkeypatch.setattr(compiling, "compiled_map", spy)
+    monkeypatch.setattr(Shares, "ess", lambda _: 20.0)
+    cgp.fit(X, NOISY, weights=1 + X, num_knots=7, progress_bar=False)
+    assert len(seen) == 3
+    for function, shared, item in seen.values():
+        items = jax.tree.map(lambda own: np.stack([own, own]), item)
+        with jax.enable_x64(isinstance(function, weights.Weigh)):
+            batched = jax.jit(jax.vmap(function.__call__, (None, 0)))
+            assert batched.trace(shared, items).lower(lowering_platforms=("cuda",)).as_text()
