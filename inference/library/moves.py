@@ -23,6 +23,7 @@ _SUPPLY = 2**21
 _NARROW = 0.45
 # A population has not settled if a round moves its mean by this many standard deviations.
 _DRIFT = 0.15
+_TRUSTED = 1000
 
 
 class Reference(NamedTuple):
@@ -109,7 +110,9 @@ class Memory:
     """How much error a population still inherits from the entries that it was copied from."""
 
     def __init__(self, ancestors: np.ndarray, ess: float) -> None:
-        self._starts, self._ess = np.flatnonzero(np.diff(ancestors, prepend=-1)), ess
+        self._starts = np.flatnonzero(np.diff(ancestors, prepend=-1))
+        # A small effective size is itself too high, since the entries that fit best have not been drawn.
+        self._ess = max(ess**2 / (ess + _TRUSTED), 1)
         self._kept: np.ndarray | float = 1.0
 
     def after(self, before: np.ndarray, after: np.ndarray) -> float:

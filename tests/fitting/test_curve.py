@@ -125,7 +125,7 @@ def test_too_few_draws_warn_and_say_what_to_do(fit):
 
 @pytest.mark.slow
 def test_a_default_fit_samples_on_and_warns_only_at_the_cap(fit, monkeypatch):
-    monkeypatch.setattr(mcmc, "_NUM_SAMPLES", 20)
+    monkeypatch.setattr(mcmc, "NUM_SAMPLES", 20)
     assert ess_and_r_hat(fit_quietly(*make_data(200)).draws(GRID))[0].min() > 400
     monkeypatch.setattr(mcmc, "_MOST_SAMPLES", 40)
     with pytest.warns(cgp.ConvergenceWarning, match="after 40 draws"):

@@ -159,8 +159,10 @@ if sys.argv[1] == "hostile":
     mock.patch("jax._src.export._export.default_export_platform", return_value="cuda").start()
     numpyro.handlers.scale(scale=0.25).__enter__()
 with mock.patch.object(chain, "step", wraps=chain.step) as step:
-    ed50 = cgp.fit(dose, growth, "decreasing", progress_bar=False).effective_dose()
-print(ed50.median, *ed50.interval(), step.call_count)
+    samplers = ("elliptical", None)
+    fits = (cgp.fit(dose, growth, "decreasing", sampler=own, progress_bar=False) for own in samplers)
+    first, second = (fit.effective_dose() for fit in fits)
+print(step.call_count, first.median, *first.interval(), second.median, *second.interval())
 """
 
 
@@ -171,9 +173,9 @@ def test_a_fit_under_cuda_and_a_handler_is_right_and_so_is_a_later_process(tmp_p
         subprocess.check_output([sys.executable, "-c", FIT, role], env=environment, text=True).split()
         for role in ("hostile", "plain")
     )
-    np.testing.assert_allclose(np.array(first[:3], float), [5.76, 5.17, 6.35], atol=0.15)
-    assert first[:3] == second[:3]
-    assert int(first[3]) > int(second[3]) == 0, "only the first process should trace"
+    np.testing.assert_allclose(np.array(first[1:], float), [5.76, 5.17, 6.35] * 2, atol=0.15)
+    assert first[1:] == second[1:]
+    assert int(first[0]) > int(second[0]) == 0, "only the first process should trace"
 
 
 def test_overlapping_threads_restore_the_callers_blas_threads():
