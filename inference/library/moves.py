@@ -23,7 +23,7 @@ _SUPPLY = 2**21
 _NARROW = 0.45
 # A population has not settled if a round moves its mean by this many standard deviations.
 _DRIFT = 0.15
-_TRUSTED = 1000
+_TRUSTED = 200
 
 
 class Reference(NamedTuple):
@@ -55,7 +55,7 @@ class Walk(NamedTuple):
 class Moved(NamedTuple):
     normals: Tensor
     scores: Tensor
-    before: Tensor  # (feature, entry): the score and the shape
+    before: Tensor  # (feature, entry): the score, the length scale and the shape
     after: Tensor
     acceptance: Tensor
 
@@ -84,12 +84,14 @@ class Move(NamedTuple):
             )
             accept = _xla.barrier((number == 0) | (jnp.log(ndtr(random[-2])) < ratio - log_ratio))
             pairs = zip(
-                (proposed, ratio, jnp.vstack([score, shape])), (white, log_ratio, features), strict=True
+                (proposed, ratio, jnp.vstack([score, jnp.log(sites["length_scale"]), shape])),
+                (white, log_ratio, features),
+                strict=True,
             )
             new = tuple(jnp.where(accept, *pair) for pair in pairs)
             return new, jnp.where(number == 0, new[2], before), accepted + (number > 0) * accept.mean()
 
-        features = jnp.zeros((len(cuts) + 1, size))
+        features = jnp.zeros((len(cuts) + 2, size))
         start = (inverse_root @ (walk.normals - mean), features[0], features), features, jnp.zeros(())
         (white, _, after), before, accepted = lax.fori_loop(0, walk.num_steps + 1, step, start)
         return Moved(mean + root @ white, after[0], before, after, accepted / walk.num_steps)
