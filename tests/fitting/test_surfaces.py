@@ -167,11 +167,11 @@ def test_bad_input_is_refused(formula, changes, options, cause):
     ("formula", "options"),
     [
         ("y ~ increasing(a) * decreasing(b)", {"bounds": (0.5, None), "sampler": "elliptical"}),
-        ("y ~ unconstrained(a) * increasing(b) + c", {"family": "binomial", "trials": 3}),
+        ("event ~ unconstrained(a) * increasing(b) + c", {"family": "bernoulli"}),
     ],
 )
 def test_a_small_surface_matches_importance_sampling(formula, options, problems):
-    frame = pd.DataFrame(SMALL).assign(c=np.sin(np.arange(7)))
+    frame = pd.DataFrame(SMALL).assign(c=np.sin(np.arange(7)), event=[0, 1, 1, 0, 1, 0, 1])
     fit = briefly(cgp.fit_formula, formula, frame, num_knots=4, num_warmup=400, num_samples=6000, **options)
     assert_matches_importance_sampling(fit, problems[0], batches=6)
     assert fit.draws(frame.assign(a=-5.0, b=9.0)).min() >= options.get("bounds", [0])[0]
