@@ -82,7 +82,7 @@ class Move(NamedTuple):
             shape = (
                 (np.arange(len(doses.knots)) < cuts) @ sites["steps"].T / (abs(sites["steps"]).sum(1) + 1e-9)
             )
-            # Waiting for it would treble a pool's time, for less than the error of the pool's own prior.
+            # Waiting for it would nearly treble a pool's time, and a pool is approximate in any case.
             slowest = jnp.log(sites["length_scale"]) * (not self.draw.is_pooled)
             accept = _xla.barrier((number == 0) | (jnp.log(ndtr(random[-2])) < ratio - log_ratio))
             pairs = zip(
