@@ -79,7 +79,7 @@ def fit_many(
             posed = pose(own.pop("x"), own.pop("y"), shape, dataclasses.replace(chosen, **own))
         except (ValueError, TypeError) as error:
             return error
-        if pool and (needs := library.obstacle(posed.problem)):
+        if pool and (needs := library.obstacle(posed.problem, True)):
             return ValueError(
                 f"pool=True needs {needs}. Otherwise, use by=group and pool=True in fit_formula."
             )

@@ -14,6 +14,7 @@ from jax.scipy.special import ndtr
 
 from constrained_gp import _xla
 from constrained_gp.inference.library.entries import Draw
+from constrained_gp.inference.library.shares import evenly
 from constrained_gp.inference.library.weights import Doses, Guide, Score, Sums, View
 from constrained_gp.numerics.arrays import Tensor
 
@@ -45,6 +46,7 @@ class Reference(NamedTuple):
 class Walk(NamedTuple):
     normals: Tensor  # (normal, entry)
     reference: Reference
+    power: np.float32  # of the score
     step_size: np.float32
     num_steps: np.int32
     places: Tensor  # in the supply of random numbers, for each step
@@ -78,7 +80,7 @@ class Move(NamedTuple):
             proposed = _xla.barrier(rest * white + length * random[:-2])
             sites = self.draw(normals := mean + root @ proposed, doses.knots)
             score = Score(model)(View.of(model, sites, doses), (walk.sums, walk.guide))
-            ratio = score + ((proposed**2).sum(0) - (normals**2).sum(0)) / 2
+            ratio = walk.power * score + ((proposed**2).sum(0) - (normals**2).sum(0)) / 2
             shape = (
                 (np.arange(len(doses.knots)) < cuts) @ sites["steps"].T / (abs(sites["steps"]).sum(1) + 1e-9)
             )
@@ -114,19 +116,32 @@ class Memory:
     """How much error a population still inherits from the entries that it was copied from."""
 
     def __init__(self, ancestors: np.ndarray, ess: float) -> None:
-        self._starts = np.flatnonzero(np.diff(ancestors, prepend=-1))
-        # A small effective size is itself too high, since the entries that fit best have not been drawn.
-        self._ess = max(ess**2 / (ess + _TRUSTED), 1)
-        self._kept: np.ndarray | float = 1.0
+        self._ancestors, self._error = ancestors, np.array(1 / ess)
+
+    def copied(self, index: np.ndarray, ess: float) -> None:
+        self._ancestors, self._error = self._ancestors[index], self._error + 1 / ess
 
     def after(self, before: np.ndarray, after: np.ndarray) -> float:
         """Take in a round of steps. Returns what the copying adds to the reciprocal of the effective size."""
         old, new = (own - own.mean(1, keepdims=True) for own in (before, after))
         # A part of the shape may be the same in every draw. But if the scores are, nothing has moved.
         spreads, drift = np.maximum(new.std(1), 1e-3), abs(after.mean(1) - before.mean(1))
-        is_settled = spreads[0] > 1e-3 and np.all(drift < _DRIFT * spreads)
         correlations = np.clip((new.var(1) - (new - old).var(1) / 2) / spreads**2, 0, 1)
-        self._kept = self._kept * correlations if is_settled else 1.0
+        self._error = self._error * correlations**2
         # That assumes a steady loss of memory. The spread between families (Lee and Whiteley 2018) does not.
-        families = (np.add.reduceat(new, self._starts, 1) ** 2).sum(1) / (new.shape[1] * spreads) ** 2
-        return float(max(np.max(self._kept) ** 2 / self._ess, families.max() - 1 / new.shape[1]))
+        starts = np.flatnonzero(np.diff(self._ancestors, prepend=-1))
+        families = (np.add.reduceat(new, starts, 1) ** 2).sum(1) / (new.shape[1] * spreads) ** 2
+        import os
+        if 'V' in os.environ: print(f'   err {self._error.max():.4f} fam {families.max():.4f}@{families.argmax()} F {1/np.sum((np.diff(starts,append=new.shape[1])/new.shape[1])**2):.0f} drift {(drift/spreads).max():.2f}@{(drift/spreads).argmax()} corr {correlations[0]:.2f} {correlations[1]:.2f} {correlations[2:].max():.2f} ell {after[1].mean():.2f} {after[1].std():.2f} score {after[0].mean():.1f}')
+        is_settled = spreads[0] > 1e-3 and np.all(drift < _DRIFT * spreads)
+        return float(max(self._error.max(), families.max() - 1 / new.shape[1])) if is_settled else 1.0
+
+
+def tempered(scores: np.ndarray, most: float, ess: float, count: int, offset: float):
+    """Return the greatest power of the scores, up to `most`, that leaves this effective size."""
+    scores = np.fmax(scores - np.nanmax(scores), -1e9)
+    power = most
+    while (found := (shares := np.exp(np.maximum(power * scores, -35))).sum() ** 2 / (shares @ shares)) < ess:
+        power *= 0.8
+    running = np.cumsum(shares, dtype=float)
+    return power, running.searchsorted(evenly(running[-1], count, offset)), found

@@ -20,6 +20,7 @@ from constrained_gp.models import noise
 from constrained_gp.models.regression import Regression
 from constrained_gp.numerics import spline
 
+_FEW_ANCESTORS, _START, _KEEP = 200, 1000, 0.5
 _MOST_PROPOSALS = 16  # times the first number
 # A group asks for a function of some shared arrays and each of its items, and is sent the results.
 Steps: TypeAlias = Generator[tuple[Any, object, list], list, Sample]
@@ -96,7 +97,9 @@ class Search:
         shares, count = Shares(), math.ceil(2 * effort.ess / BATCH) * BATCH
         rng = np.random.default_rng([self._seed, 1])
         while not shares or (shares.ess() < 1.5 * effort.ess and len(shares) < effort.max_chunks):
-            shares.add(*(yield weights.Score(self._model), self._view(len(shares)), [rough]))
+            (scores,) = yield weights.Score(self._model), self._view(len(shares)), [rough]
+            shares.first = shares.first if shares else scores
+            shares.add(scores)
         if shares.ess() >= 1.5 * effort.ess or not effort.max_rounds:
             pick = functools.partial(shares.pick, offset=rng.random())
             first = 2 * count if effort.max_rounds and shares.ess() < 8 * effort.ess else count
@@ -112,22 +115,27 @@ class Search:
     def _move(
         self, group: Group, rough: tuple, shares: Shares, count: int, effort: Effort, rng: np.random.Generator
     ) -> Steps:
-        ancestors = shares.pick(count, rng.random())[0]
-        normals, memory, step_size = (
-            self._library.normals[ancestors].astype(np.float32),
-            moves.Memory(ancestors, shares.ess()),
-            0.6,
-        )
+        power, ancestors, ess = 1.0, shares.pick(count, rng.random())[0], shares.ess()
+        if ess < _FEW_ANCESTORS:
+            power, ancestors, ess = moves.tempered(shares.first, 1.0, _START, count, rng.random())
+        normals, step_size = self._library.normals[ancestors].astype(np.float32), 0.6
+        memory = moves.Memory(ancestors, ess)
         # Many ancestors leave little to forget.
         steps = np.int32(np.clip(4 * effort.ess / shares.ess() + 4, 0, moves.MAX_STEPS))
         for number in range(effort.max_rounds):
-            own = moves.Reference.of(normals, number > 1 or shares.ess() > 100), np.float32(step_size), steps
+            own = moves.Reference.of(normals, True), np.float32(power), np.float32(step_size), steps
             batches = [np.ascontiguousarray(batch.T) for batch in np.split(normals, count // BATCH)]
             walks = [moves.Walk(batch, *own, moves.places(rng, batch), *rough) for batch in batches]
             moved = runner.combine(np.hstack, (yield moves.Move(self._draw), self._supplied, walks))
+            import os
+            if 'V' in os.environ: print(f'{power:.3f} step {step_size:.2f} acc {moved.acceptance.mean():.2f}',end='')
             normals, inherited = moved.normals.T, memory.after(moved.before, moved.after)
             step_size = min(step_size * (moved.acceptance.mean() + 0.1) / 0.37, 4)
-            if inherited < 0.4 / effort.ess:
+            if power < 1:
+                rise, index, ess = moves.tempered(moved.scores, 1 - power, count * _KEEP, count, rng.random())
+                power, normals, inherited = power + rise + 1e-12, normals[index], 1.0
+                memory.copied(index, ess)
+            elif inherited < 0.4 / effort.ess:
                 break
 
         def copies(total: int) -> tuple[np.ndarray, np.ndarray]:

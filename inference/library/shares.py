@@ -9,6 +9,7 @@ _LEAST = np.float32(-35)
 
 class Shares:
     def __init__(self) -> None:
+        self.first = np.zeros(0)
         self._blocks: list[np.ndarray] = []
         self._sums: list[tuple[float, float, float]] = []
 

@@ -29,7 +29,7 @@ _GROUPS_AT_ONCE, _MOST_ESS = 32, 4000
 MOST_TEACHERS, _NUM_LESSONS = 500, 2
 
 
-def obstacle(problem: RegressionProblem) -> str | None:
+def obstacle(problem: RegressionProblem, is_pooled: bool = False) -> str | None:
     """Say what keeps a problem from this backend, if anything does."""
     if not entries.is_covered(problem.model):
         return (
@@ -39,11 +39,8 @@ def obstacle(problem: RegressionProblem) -> str | None:
     limits = problem.data.constants[0].limits
     if problem.data.censored is not None or any(own is not None for own in limits[:3]):
         return "no bounds, through or censored readings"
-    return (
-        f"at most {MAX_DOSES} distinct x"
-        if len(np.unique(problem.observed.predictors.x[0])) > MAX_DOSES
-        else None
-    )
+    is_few = len(np.unique(problem.rows[0])) <= MAX_DOSES
+    return None if is_few or (problem.model.family.is_gaussian and not is_pooled) else f"at most {MAX_DOSES} distinct x"
 
 
 class Weighed(NamedTuple):
@@ -110,21 +107,42 @@ class Weighed(NamedTuple):
 
 def _group(problem: RegressionProblem, number: int) -> Group:
     (x, y, size), posterior, family = problem.rows, problem.posterior({}), problem.model.family
+    size, knots = np.ones(len(y)) if size is None else size, problem.knots[0]
     doses, at = np.unique(x, return_inverse=True)
-    # Few lengths, so that little is compiled.
-    length = 4 * math.ceil(len(doses) / 4)
-    size = np.ones(len(y)) if size is None else size
-    num_rows, weight = (np.bincount(at, own, length) for own in (np.ones(len(y)), size))
-    totals: np.ndarray = np.bincount(at, y if family.is_count else size * y, length)
-    squares: np.ndarray = np.zeros(length)
-    if family.is_count:
-        start = (weight > 0) * posterior.standardise(
-            (totals + 0.5) / (weight + (weight == 0) + family.link.is_probability)
-        )
+    if len(doses) > MAX_DOSES:
+        design, (num_rows, weight, totals, squares) = _two_for_each_cell(x, y, size, knots)
+        start = totals
     else:
-        start = totals = totals / (weight + (weight == 0))
-        squares = np.bincount(at, size * (y - totals[at]) ** 2, length)
+        # Few lengths, so that little is compiled.
+        length = 4 * math.ceil(len(doses) / 4)
+        design = spline.locate(doses.take(np.arange(length), mode="clip"), knots)
+        num_rows, weight = (np.bincount(at, own, length) for own in (np.ones(len(y)), size))
+        totals = np.bincount(at, y if family.is_count else size * y, length)
+        squares = np.zeros(length)
+        if family.is_count:
+            start = (weight > 0) * posterior.standardise(
+                (totals + 0.5) / (weight + (weight == 0) + family.link.is_probability)
+            )
+        else:
+            start = totals = totals / (weight + (weight == 0))
+            squares = np.bincount(at, size * (y - totals[at]) ** 2, length)
     sums = Sums(num_rows, weight, totals, squares, start, problem.data.offset, problem.data.noise_floor)
-    design = spline.locate(doses.take(np.arange(length), mode="clip"), problem.knots[0])
     unit = 0.0 if family.is_count else posterior.scale.spread * math.sqrt(posterior.unit_size)
     return Group(number, problem.data, jax.tree.map(np.asarray, sums), design, posterior.scale, unit)
+
+
+def _two_for_each_cell(x, y, size, knots):
+    cell, before, after = spline.locate(x, knots)
+    count = len(knots) - 1
+    weight = np.bincount(cell, size, count)
+
+    def mean(values):
+        return np.bincount(cell, size * values, count) / (weight + (weight == 0))
+
+    place = (x - knots[cell]) / np.diff(knots)[cell]
+    offset = place - mean(place)[cell]
+    score = offset / np.sqrt(mean(offset**2) + 1e-12)[cell]
+    before, after, heights = (np.append(mean((1 - score) * own), mean((1 + score) * own)) for own in (before, after, y))
+    squares = weight * mean((y - mean(y)[cell] - score * mean(score * y)[cell]) ** 2)
+    num_rows, weight, squares = np.tile([np.bincount(cell, minlength=count), weight, squares], 2) / 2
+    return spline.Design(np.tile(np.arange(count), 2), before, after), (num_rows, weight, heights, squares)
