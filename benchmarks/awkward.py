@@ -1,8 +1,8 @@
 """Ordinary data that are hard to sample, in warm CPU seconds and in times a tidy fit.
 
-  simulated  ties, bounds, wrong shapes and wrong families
-  large      two curves on 1,000 rows, and one on 25,000
-  real       the single curves in a folder of CSV files, given by --data
+simulated  ties, bounds, wrong shapes and wrong families
+large      two curves on 1,000 rows, and one on 25,000
+real       the single curves in a folder of CSV files, given by --data
 """
 
 import argparse
@@ -103,7 +103,12 @@ def timed(fit: Callable) -> dict[str, float]:
     """Time the second of two runs. Its seed is another, since a library of draws is kept between fits."""
     first = common.checked(functools.partial(fit, progress_bar=False, seed=1))[1]
     (_, run), seconds = common.cpu_seconds(lambda: common.checked(functools.partial(fit, progress_bar=False)))
-    return {"first": first["seconds"], "cpu_s": seconds, "converged": run["converged"], "warned": run["warned"]}
+    return {
+        "first": first["seconds"],
+        "cpu_s": seconds,
+        "converged": run["converged"],
+        "warned": run["warned"],
+    }
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import numpy as np
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
+MIN_ESS = 400
+
 
 def ess_and_r_hat(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return both for each quantity in `draws` (chain, draw, quantity); NaN with under four draws."""

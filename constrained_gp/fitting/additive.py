@@ -1,5 +1,6 @@
 """`fit_formula`: a sum of terms, from a data frame to a result."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from constrained_gp.fitting import surfaces
 from constrained_gp.fitting.backends import backend_for, solve
 from constrained_gp.fitting.backends.mcmc import progress_bar
 from constrained_gp.fitting.backends.problem import RegressionProblem
-from constrained_gp.fitting.defaults import mean_spread, read_knots, read_link, read_noise
+from constrained_gp.fitting.defaults import fewest_knots, mean_spread, read_knots, read_link, read_noise
 from constrained_gp.fitting.fit_warnings.regression import fit_warnings
 from constrained_gp.fitting.formula_terms import check_roles, encode
 from constrained_gp.fitting.known_points import directed, read_points
@@ -102,7 +103,12 @@ def fit_formula(
             own.get("num_knots", chosen.num_knots),
             _SHARED_DETAIL if encoding.shaped[1:] or term.pool else 1,
         )
-        knots.append(read_knots(axes[index], x, prior, own.get("domain"), count, None, through[:, 0], detail))
+        place = functools.partial(
+            read_knots, axes[index], x, prior, own.get("domain"), count, None, through[:, 0]
+        )
+        # Other terms could hide a sharp change in the rows.
+        is_alone = detail == 1 and not (encoding.linear_names() or encoding.random)
+        knots.append(fewest_knots(place, prior, family, observed) if is_alone else place(detail))
         shape = directed(shape, chosen.link, knots[-1], bounds, through)
         link = read_link(chosen.link, shape, prior, family, x)
         settings = shape, prior, link, f"curve{index}_", index, term.by is not None, spread

@@ -1,5 +1,6 @@
 """`fit`: one curve, from data in the user's units to a result."""
 
+import functools
 import warnings
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from constrained_gp.fitting.backends import backend_for, solve
 from constrained_gp.fitting.backends.base import Run
 from constrained_gp.fitting.backends.mcmc import progress_bar
 from constrained_gp.fitting.backends.problem import RegressionProblem
-from constrained_gp.fitting.defaults import mean_spread, read_knots, read_link, read_noise
+from constrained_gp.fitting.defaults import fewest_knots, mean_spread, read_knots, read_link, read_noise
 from constrained_gp.fitting.fit_warnings.regression import fit_warnings
 from constrained_gp.fitting.known_points import directed, read_points
 from constrained_gp.fitting.options import CurveOptions, takes
@@ -79,7 +80,10 @@ def pose(x: ColumnLike, y: ColumnLike, shape: ShapeLike, options: CurveOptions) 
     check_response(family, response, kept)
     observed = Observed(Predictors((points,), (None,)), response, kept.size, kept.sd, kept.sides)
     points, through = points[observed.sources()], read_points(options.through, axis, bounds)
-    knots = read_knots(axis, points, prior, options.domain, options.num_knots, options.knots, through[:, 0])
+    place = functools.partial(
+        read_knots, axis, points, prior, options.domain, options.num_knots, options.knots, through[:, 0]
+    )
+    knots = fewest_knots(place, prior, family, observed)
     shape = directed(shape, options.link, knots, bounds, through)
     link = read_link(options.link, shape, prior, family, points)
     curve = CurveTerm(shape, prior, link, mean_spread=mean_spread(family))

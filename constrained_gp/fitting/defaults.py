@@ -1,19 +1,23 @@
 """Chooses what the options leave open: the link, the noise and the knots."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from constrained_gp.data import checks
 from constrained_gp.data.columns import Axis, ColumnLike
+from constrained_gp.fitting.detail import shows_detail
 from constrained_gp.models import risks
 from constrained_gp.models.families import Family
 from constrained_gp.models.knots import check_knots, place_knots
 from constrained_gp.models.links import IDENTITY, LOGIT
-from constrained_gp.models.priors import Prior
+from constrained_gp.models.priors import Prior, Threshold
 from constrained_gp.models.shapes import Monotone, Shape
+from constrained_gp.results.observed import Observed
 
 # Past this many rows the data can show finer detail, and get twice the knots.
-_MANY_ROWS = 2500
+MANY_ROWS = 2500
 
 
 def read_link(link: str | None, shape: Shape, prior: Prior, family: Family, x: np.ndarray) -> str | None:
@@ -70,6 +74,20 @@ def read_knots(
         checks.check_inside(x, (float(given[0]), float(given[-1])))
         return given
     if num_knots is None:
-        num_knots = round(prior.num_knots * detail * (2 if len(x) > _MANY_ROWS else 1))
+        num_knots = round(prior.num_knots * detail * (2 if len(x) > MANY_ROWS else 1))
     covered = np.append(x, known)
     return place_knots(x, num_knots, ends or (covered.min(), covered.max()), prior.adapts)
+
+
+def fewest_knots(
+    place: Callable[[float], np.ndarray], prior: Prior, family: Family, observed: Observed
+) -> np.ndarray:
+    """Return half of a lone curve's default knots, unless the rows call for all. `place` takes that share."""
+    x = observed.predictors.x[0]
+    # With few doses under a link, the curve before the first rests on the knots there.
+    is_needed = family.link is not IDENTITY and len(np.unique(x)) <= risks.FEW_DOSES
+    if type(prior) is not Threshold or is_needed or len(observed.sources()) > MANY_ROWS:
+        return place(1.0)
+    knots = place(0.5)
+    cells = np.interp(x, knots, np.arange(len(knots)))
+    return place(1.0) if shows_detail(cells, observed.per_unit(family), observed.sizes()) else knots

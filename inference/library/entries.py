@@ -15,6 +15,7 @@ from jax import Array
 from jax.scipy.special import ndtr
 from numpyro import handlers
 
+from constrained_gp import _xla
 from constrained_gp.inference.library.packed import Layout, Table
 from constrained_gp.inference.runtime import compiling
 from constrained_gp.models import noise
@@ -57,7 +58,8 @@ class Draw(NamedTuple):
     is_pooled: bool
 
     def __call__(self, normals: Tensor, knots: Tensor) -> dict[str, Array]:
-        return jax.vmap(self._entry, (1, None))(normals, knots)
+        # The field is asked for more than once, which this merges.
+        return _xla.hoist(jax.vmap(self._entry, (1, None)), normals, knots)(normals, knots)
 
     def _entry(self, normals: Tensor, knots: Tensor) -> dict[str, Array]:
         used, term, sites = 2, self.model.curves[0], Sites("")
@@ -141,17 +143,17 @@ class Library(Table):
 
 
 def library_for(draw: Draw, knots: np.ndarray, seed: int) -> Library:
-    """Return the library for knots on [0, 1]. The last one is kept, for the next group or fit."""
+    """Return the library for knots on [0, 1]. The last two are kept, for the next group or fit."""
     return _library(draw, (*(knots if _follows_knots(draw.model) else np.linspace(0, 1, len(knots))),), seed)
 
 
-@functools.lru_cache(1)
+@functools.lru_cache(2)
 def _library(draw: Draw, knots: tuple[float, ...], seed: int) -> Library:
     return Library(draw, np.array(knots), seed)
 
 
 def release() -> None:
-    """Free the library that is kept."""
+    """Free the libraries that are kept."""
     _library.cache_clear()
 
 

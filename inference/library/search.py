@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import numpy as np
 
+from constrained_gp.inference.diagnostics import MIN_ESS
 from constrained_gp.inference.library import entries, moves, weights
 from constrained_gp.inference.library.entries import BATCH, Draw
 from constrained_gp.inference.library.packed import Packed, Table
+from constrained_gp.inference.library.particles import Particles, temper
 from constrained_gp.inference.library.population import Population
 from constrained_gp.inference.library.samples import Group, Sample
 from constrained_gp.inference.library.shares import Shares
@@ -20,7 +22,6 @@ from constrained_gp.models import noise
 from constrained_gp.models.regression import Regression
 from constrained_gp.numerics import spline
 
-_FEW_ANCESTORS, _START, _KEEP = 200, 1000, 0.5
 _MOST_PROPOSALS = 16  # times the first number
 # A group asks for a function of some shared arrays and each of its items, and is sent the results.
 Steps: TypeAlias = Generator[tuple[Any, object, list], list, Sample]
@@ -31,6 +32,7 @@ class Effort(NamedTuple):
     ess: float  # that is wanted of those
     max_chunks: int
     max_rounds: int  # of moves
+    min_families: float = 0  # with fewer, the moves give up
 
 
 class Search:
@@ -97,9 +99,7 @@ class Search:
         shares, count = Shares(), math.ceil(2 * effort.ess / BATCH) * BATCH
         rng = np.random.default_rng([self._seed, 1])
         while not shares or (shares.ess() < 1.5 * effort.ess and len(shares) < effort.max_chunks):
-            (scores,) = yield weights.Score(self._model), self._view(len(shares)), [rough]
-            shares.first = shares.first if shares else scores
-            shares.add(scores)
+            shares.add(*(yield weights.Score(self._model), self._view(len(shares)), [rough]))
         if shares.ess() >= 1.5 * effort.ess or not effort.max_rounds:
             pick = functools.partial(shares.pick, offset=rng.random())
             first = 2 * count if effort.max_rounds and shares.ess() < 8 * effort.ess else count
@@ -108,40 +108,36 @@ class Search:
                 return sample
         sample = yield from self._move(group, rough, shares, count, effort, rng)
         # Where scores are a poor guide to the weights, it takes more entries.
-        if sample.ess(effort.num_draws) < effort.ess < 1 / (2 * sample.inherited + 1e-9):
+        if sample.ess(effort.num_draws) < min(effort.ess, MIN_ESS) < 0.7 / (sample.inherited + 1e-9):
             return (yield from self._move(group, rough, shares, 4 * count, effort, rng))
         return sample
 
     def _move(
         self, group: Group, rough: tuple, shares: Shares, count: int, effort: Effort, rng: np.random.Generator
     ) -> Steps:
-        power, ancestors, ess = 1.0, shares.pick(count, rng.random())[0], shares.ess()
-        if ess < _FEW_ANCESTORS:
-            power, ancestors, ess = moves.tempered(shares.first, 1.0, _START, count, rng.random())
-        normals, step_size = self._library.normals[ancestors].astype(np.float32), 0.6
-        memory = moves.Memory(ancestors, ess)
+        if (ess := shares.ess()) < count / 4:
+            power, ancestors, ess = temper(shares.first, 0.0, count, rng)
+        else:
+            power, ancestors = 1.0, shares.pick(count, rng.random())[0]
+        # A small effective size is itself too high, since the entries that fit best have not been drawn.
+        particles = Particles(self._library.normals, ancestors, (ess + effort.ess) / ess**2, power)
         # Many ancestors leave little to forget.
-        steps = np.int32(np.clip(4 * effort.ess / shares.ess() + 4, 0, moves.MAX_STEPS))
+        steps = int(np.clip(4 * effort.ess / shares.ess() + 4, 0, moves.MAX_STEPS))
         for number in range(effort.max_rounds):
-            own = moves.Reference.of(normals, True), np.float32(power), np.float32(step_size), steps
-            batches = [np.ascontiguousarray(batch.T) for batch in np.split(normals, count // BATCH)]
-            walks = [moves.Walk(batch, *own, moves.places(rng, batch), *rough) for batch in batches]
-            moved = runner.combine(np.hstack, (yield moves.Move(self._draw), self._supplied, walks))
-            import os
-            if 'V' in os.environ: print(f'{power:.3f} step {step_size:.2f} acc {moved.acceptance.mean():.2f}',end='')
-            normals, inherited = moved.normals.T, memory.after(moved.before, moved.after)
-            step_size = min(step_size * (moved.acceptance.mean() + 0.1) / 0.37, 4)
-            if power < 1:
-                rise, index, ess = moves.tempered(moved.scores, 1 - power, count * _KEEP, count, rng.random())
-                power, normals, inherited = power + rise + 1e-12, normals[index], 1.0
-                memory.copied(index, ess)
-            elif inherited < 0.4 / effort.ess:
+            moved = yield moves.Move(self._draw), self._supplied, particles.walks(steps, rough, rng)
+            particles.take(runner.combine(np.hstack, moved), rng)
+            # Where effective draws come slowly, fewer will do.
+            tolerance = min((0.7 + (number / 15) ** 2) / effort.ess, 0.55 / min(effort.ess, MIN_ESS))
+            if particles.inherited < tolerance or particles.num_families() < effort.min_families:
                 break
 
         def copies(total: int) -> tuple[np.ndarray, np.ndarray]:
-            return (index := np.arange(count).repeat(total // count)), moved.scores[index]
+            return (index := np.arange(count).repeat(total // count)), particles.power * particles.scores[
+                index
+            ]
 
-        table = Table(self._library.entries_for(normals), self._library.layout)
+        table = Table(self._library.entries_for(particles.normals), self._library.layout)
+        inherited = particles.inherited if particles.num_families() >= effort.min_families else 1.0
         return (yield from self._weigh(group, rough[1], table, copies, 2 * count, effort, inherited))
 
     def _weigh(
@@ -168,7 +164,8 @@ class Search:
             )
             sample = sample.under(self._pool.log_prior(group, sample) if self._pool else own.log_prior)
             spare = 1 / (sample.weights @ sample.weights) / effort.ess
-            if count >= most or spare > 6 or sample.ess(effort.num_draws) >= effort.ess:
+            enough = min(effort.ess, 1 / (0.7 / effort.ess + inherited))
+            if count >= most or spare > 6 or sample.ess(effort.num_draws) >= enough:
                 return sample
             count = min(count * math.ceil(np.clip(2.5 / spare, 2, 4)), most)
 

@@ -9,7 +9,7 @@ _LEAST = np.float32(-35)
 
 class Shares:
     def __init__(self) -> None:
-        self.first = np.zeros(0)
+        self.first = np.zeros(0)  # the scores of the first chunk
         self._blocks: list[np.ndarray] = []
         self._sums: list[tuple[float, float, float]] = []
 
@@ -18,6 +18,7 @@ class Shares:
         return len(self._blocks)
 
     def add(self, scores: np.ndarray) -> None:
+        self.first = self.first if self._blocks else scores
         shares = np.exp(np.fmax(scores - (top := np.fmax.reduce(scores, initial=-1e30)), _LEAST))
         self._blocks.append(shares.reshape(-1, _BLOCK))
         self._sums.append((float(top), shares.sum(), shares @ shares))

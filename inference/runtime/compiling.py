@@ -14,7 +14,7 @@ from jax.sharding import PartitionSpec as Spec
 from jax.stages import Wrapped
 
 from constrained_gp import _xla
-from constrained_gp._xla import options
+from constrained_gp._xla import hardware, options
 from constrained_gp.inference.runtime import isolation
 from constrained_gp.inference.runtime.samplers import Buildable, Clock, Sampler
 
@@ -102,7 +102,10 @@ def compiled_map(
     )
 
     def apply(shared: object, items: list) -> list:
-        found = [run(shared, stack(items[first : first + count])) for first in range(0, len(items), count)]
+        batches = [stack(items[first : first + count]) for first in range(0, len(items), count)]
+        # Several devices must be given their work in one order.
+        with ThreadPoolExecutor(hardware.num_cores() if count == 1 else 1) as pool:
+            found = list(pool.map(functools.partial(run, shared), batches))
         return [jax.tree.map(itemgetter(at % count), found[at // count]) for at in range(len(items))]
 
     return apply

@@ -6,14 +6,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from constrained_gp.inference.diagnostics import ess_and_r_hat
+from constrained_gp.inference.diagnostics import MIN_ESS, ess_and_r_hat
 from constrained_gp.inference.library.packed import Packed, Table
 from constrained_gp.inference.runtime.samplers import Buildable
 from constrained_gp.numerics.arrays import Draws
 
 MAX_R_HAT = 1.01
-MIN_ESS = 400
-NUM_SAMPLES = 1000  # for each chain, at first
+NUM_SAMPLES = 1000  # for each chain, unless a sampler starts with fewer
 # With more groups than this, each keeps only so many draws in all.
 MANY_GROUPS, KEPT_DRAWS = 256, 1000
 

@@ -123,7 +123,7 @@ class Restart(NamedTuple):
 
 
 def _first_draws(options: SamplingOptions, sampler: str) -> int:
-    return options.num_samples or NUM_SAMPLES // (2 if sampler == "shallow" else 1)
+    return options.num_samples or NUM_SAMPLES // (2 if sampler in ("elliptical", "shallow") else 1)
 
 
 def _warmup(options: SamplingOptions, sampler: str) -> int:

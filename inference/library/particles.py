@@ -1,0 +1,92 @@
+"""A population of entries on its way from the prior to one group's posterior.
+
+Reference: Del Moral, Doucet and Jasra (2006), Sequential Monte Carlo samplers.
+"""
+
+import numpy as np
+
+from constrained_gp.inference.library import moves
+from constrained_gp.inference.library.shares import evenly
+
+_FOLDS = 4
+_TARGET_ACCEPTANCE = 0.22
+# A population has not settled if a round moves its mean by this many standard deviations.
+_DRIFT = 0.15
+# The score and the length scale, which are not the curve, may have this many times its Monte Carlo variance.
+_LENIENCE = 3
+
+
+class Particles:
+    """They follow the prior times a power of the score. Those with one ancestor, a family, adjoin."""
+
+    def __init__(self, library: np.ndarray, ancestors: np.ndarray, error: float, power: float = 1.0) -> None:
+        self.normals, self.power = library[ancestors].astype(np.float32), power
+        self.scores = np.zeros(len(ancestors), np.float32)
+        self.inherited = 1.0  # what copying has added to the reciprocal of their effective number
+        self._ancestors, self._errors, self._step_size = ancestors, np.array(error), 0.6
+
+    def num_families(self) -> float:
+        """The effective number."""
+        return float(1 / np.sum((np.unique(self._ancestors, return_counts=True)[1] / len(self.normals)) ** 2))
+
+    def walks(self, num_steps: int, rough: tuple, rng: np.random.Generator) -> list[moves.Walk]:
+        """Return a round of steps, in batches.
+
+        Each fold's reference comes from the others. One that had seen a rare particle would drive it away.
+        """
+        folds, walks = np.split(self.normals, _FOLDS), []
+        settings = np.float32(self.power), np.float32(self._step_size), np.int32(num_steps)
+        for at, fold in enumerate(folds):
+            reference = moves.Reference.of(np.vstack(folds[:at] + folds[at + 1 :]))
+            batches = (np.ascontiguousarray(own.T) for own in np.split(fold, len(fold) // moves.BATCH))
+            walks += [
+                moves.Walk(own, reference, *settings, moves.places(rng, own), *rough) for own in batches
+            ]
+        return walks
+
+    def take(self, moved: moves.Moved, rng: np.random.Generator) -> None:
+        """Take in a round of steps. If the power is under 1, raise it and resample."""
+        self.normals, self.scores = np.transpose(moved.normals), np.asarray(moved.scores)
+        self._step_size = min(
+            self._step_size * (float(moved.acceptance.mean()) + 0.1) / (_TARGET_ACCEPTANCE + 0.1), 4
+        )
+        inherited = self._forget(np.asarray(moved.before), np.asarray(moved.after))
+        if self.power == 1:
+            self.inherited = inherited
+            return
+        self.power, index, ess = temper(self.scores, self.power, len(self.scores), rng)
+        self.normals, self.scores, self._ancestors = (
+            own[index] for own in (self.normals, self.scores, self._ancestors)
+        )
+        self._errors = self._errors + 1 / ess
+
+    def _forget(self, before: np.ndarray, after: np.ndarray) -> float:
+        old, new = (own - own.mean(1, keepdims=True) for own in (before, after))
+        # A part of the shape may be the same in every draw. But if the scores are, nothing has moved.
+        spreads, drift = np.maximum(new.std(1), 1e-3), abs(after.mean(1) - before.mean(1))
+        correlations = np.clip((new.var(1) - (new - old).var(1) / 2) / spreads**2, 0, 1)
+        self._errors = self._errors * correlations**2
+        # That assumes a steady loss of memory. The spread between families (Lee and Whiteley 2018) does not.
+        totals = np.add.reduceat(new, np.flatnonzero(np.diff(self._ancestors, prepend=-1)), 1)
+        errors = np.maximum(
+            self._errors, (totals**2).sum(1) / (new.shape[1] * spreads) ** 2 - 1 / new.shape[1]
+        )
+        is_settled = spreads[0] > 1e-3 and np.all(drift < _DRIFT * spreads)
+        return float(max(errors[:2].max() / _LENIENCE, errors[2:].max())) if is_settled else 1.0
+
+
+def temper(
+    scores: np.ndarray, power: float, count: int, rng: np.random.Generator
+) -> tuple[float, np.ndarray, float]:
+    """Raise the power towards 1, so far as leaves `count / 2` effective entries, and choose `count` of them.
+
+    Returns the new power, their places, and their effective number.
+    """
+    scores, rise = np.fmax(scores - np.fmax.reduce(scores), -1e9), 1 - power
+    while True:
+        shares = np.exp(np.maximum(rise * scores, -35))
+        if (ess := shares.sum() ** 2 / (shares @ shares)) >= count / 2:
+            running = np.cumsum(shares, dtype=float)
+            index = running.searchsorted(evenly(running[-1], count, rng.random()))
+            return 1.0 if rise == 1 - power else power + rise, index, float(ess)
+        rise *= 0.8
