@@ -1,6 +1,7 @@
 """Whether rows can show more detail than half the usual knots would hold."""
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 # A change of this share of the curve's range, between windows of this many cells, is sharp.
 _SHARP, _WINDOW = 0.2, 1.25
@@ -15,14 +16,11 @@ def shows_detail(cells: np.ndarray, y: np.ndarray, weights: np.ndarray) -> bool:
         return False
     means, weights = np.bincount(at, weights * y) / (totals := np.bincount(at, weights)), totals
     means = means - np.average(means, weights=weights)
-    # How far each mean lies from the line through its neighbours. The median ignores any jump.
+    # The noise shows in how far each mean lies from the line through its neighbours.
     share = np.diff(places)[1:] / (places[2:] - places[:-2])
     strays = means[1:-1] - share * means[:-2] - (1 - share) * means[2:]
-    variances = 1 / weights[1:-1] + share**2 / weights[:-2] + (1 - share) ** 2 / weights[2:]
-    # Most strays of yes-or-no readings are zero, so their mean square sets a floor.
-    noise = max(
-        np.median(squares := strays**2 / variances) / 0.455, np.mean(squares) / 4 * (len(np.unique(y)) < 4)
-    )
+    squares = strays**2 / (1 / weights[1:-1] + share**2 / weights[:-2] + (1 - share) ** 2 / weights[2:])
+    noise = np.maximum(uniform_filter1d(np.append(squares, squares[-1]), 15), squares.mean())
     sums, masses = (np.append(0, np.cumsum(own)) for own in (weights * means, weights))
 
     def window(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -30,8 +28,8 @@ def shows_detail(cells: np.ndarray, y: np.ndarray, weights: np.ndarray) -> bool:
         mass = np.maximum(masses[last] - masses[first], 1e-300)
         return (sums[last] - sums[first]) / mass, 1 / mass
 
-    middles = ((places[1:] + places[:-1]) / 2)[np.diff(places) < 2 * _WINDOW]
+    middles = ((places[1:] + places[:-1]) / 2)[close := np.diff(places) < 2 * _WINDOW]
     (before, first), (after, second) = window(middles - _WINDOW, middles), window(middles, middles + _WINDOW)
     reach = np.ptp(window(places - 2 * _WINDOW, places + 2 * _WINDOW)[0])
-    is_sharp = np.any(abs(after - before) - 2.5 * np.sqrt(noise * (first + second)) > _SHARP * reach)
-    return bool(is_sharp or (len(middles) > 16 and weights @ means**2 > _PRECISE * noise))
+    is_sharp = np.any(abs(after - before) - 3.2 * np.sqrt(noise[close] * (first + second)) > _SHARP * reach)
+    return bool(is_sharp or (len(middles) > 16 and weights @ means**2 > _PRECISE * squares.mean()))

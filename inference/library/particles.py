@@ -24,6 +24,11 @@ class Particles:
         self.scores = np.zeros(len(ancestors), np.float32)
         self.inherited = 1.0  # what copying has added to the reciprocal of their effective number
         self._ancestors, self._errors, self._step_size = ancestors, np.array(error), 0.6
+        self._error, self._num_rounds = error, 0  # the greatest of those, and the rounds at full power
+
+    def is_slow(self, tolerance: float, num_rounds: float) -> bool:
+        """Whether so many rounds would not do, if the error falls as their reciprocal."""
+        return self._error * self._num_rounds > tolerance * num_rounds
 
     def num_families(self) -> float:
         """The effective number."""
@@ -50,9 +55,9 @@ class Particles:
         self._step_size = min(
             self._step_size * (float(moved.acceptance.mean()) + 0.1) / (_TARGET_ACCEPTANCE + 0.1), 4
         )
-        inherited = self._forget(np.asarray(moved.before), np.asarray(moved.after))
+        self._error, is_settled = self._forget(np.asarray(moved.before), np.asarray(moved.after))
         if self.power == 1:
-            self.inherited = inherited
+            self.inherited, self._num_rounds = self._error if is_settled else 1.0, self._num_rounds + 1
             return
         self.power, index, ess = temper(self.scores, self.power, len(self.scores), rng)
         self.normals, self.scores, self._ancestors = (
@@ -60,7 +65,7 @@ class Particles:
         )
         self._errors = self._errors + 1 / ess
 
-    def _forget(self, before: np.ndarray, after: np.ndarray) -> float:
+    def _forget(self, before: np.ndarray, after: np.ndarray) -> tuple[float, bool]:
         old, new = (own - own.mean(1, keepdims=True) for own in (before, after))
         # A part of the shape may be the same in every draw. But if the scores are, nothing has moved.
         spreads, drift = np.maximum(new.std(1), 1e-3), abs(after.mean(1) - before.mean(1))
@@ -72,7 +77,7 @@ class Particles:
             self._errors, (totals**2).sum(1) / (new.shape[1] * spreads) ** 2 - 1 / new.shape[1]
         )
         is_settled = spreads[0] > 1e-3 and np.all(drift < _DRIFT * spreads)
-        return float(max(errors[:2].max() / _LENIENCE, errors[2:].max())) if is_settled else 1.0
+        return float(max(errors[:2].max() / _LENIENCE, errors[2:].max())), bool(is_settled)
 
 
 def temper(

@@ -23,6 +23,7 @@ from constrained_gp.models.regression import Regression
 from constrained_gp.numerics import spline
 
 _MOST_PROPOSALS = 16  # times the first number
+_CURABLE = 0.025  # the inherited error that four times the entries may cure
 # A group asks for a function of some shared arrays and each of its items, and is sent the results.
 Steps: TypeAlias = Generator[tuple[Any, object, list], list, Sample]
 
@@ -107,9 +108,13 @@ class Search:
             if not effort.max_rounds or sample.ess(effort.num_draws) >= effort.ess:
                 return sample
         sample = yield from self._move(group, rough, shares, count, effort, rng)
-        # Where scores are a poor guide to the weights, it takes more entries.
-        if sample.ess(effort.num_draws) < min(effort.ess, MIN_ESS) < 0.7 / (sample.inherited + 1e-9):
-            return (yield from self._move(group, rough, shares, 4 * count, effort, rng))
+        # It takes more entries where some stay put, or where scores are a poor guide to the weights.
+        if sample.ess(effort.num_draws) < min(effort.ess, MIN_ESS) and sample.inherited < _CURABLE:
+            return (
+                yield from self._move(
+                    group, rough, shares, 4 * count, effort._replace(max_rounds=effort.max_rounds // 2), rng
+                )
+            )
         return sample
 
     def _move(
@@ -123,12 +128,14 @@ class Search:
         particles = Particles(self._library.normals, ancestors, (ess + effort.ess) / ess**2, power)
         # Many ancestors leave little to forget.
         steps = int(np.clip(4 * effort.ess / shares.ess() + 4, 0, moves.MAX_STEPS))
+        most = 0.55 / min(effort.ess, MIN_ESS)
         for number in range(effort.max_rounds):
             moved = yield moves.Move(self._draw), self._supplied, particles.walks(steps, rough, rng)
             particles.take(runner.combine(np.hstack, moved), rng)
             # Where effective draws come slowly, fewer will do.
-            tolerance = min((0.7 + (number / 15) ** 2) / effort.ess, 0.55 / min(effort.ess, MIN_ESS))
-            if particles.inherited < tolerance or particles.num_families() < effort.min_families:
+            is_done = particles.inherited < min((0.7 + (number / 15) ** 2) / effort.ess, most)
+            is_lost = particles.num_families() < effort.min_families
+            if is_done or is_lost or particles.is_slow(most, effort.max_rounds / 2):
                 break
 
         def copies(total: int) -> tuple[np.ndarray, np.ndarray]:
@@ -137,7 +144,7 @@ class Search:
             ]
 
         table = Table(self._library.entries_for(particles.normals), self._library.layout)
-        inherited = particles.inherited if particles.num_families() >= effort.min_families else 1.0
+        inherited = 1.0 if is_lost else min(particles.inherited, 0.5)
         return (yield from self._weigh(group, rough[1], table, copies, 2 * count, effort, inherited))
 
     def _weigh(
