@@ -5,7 +5,7 @@ the prior times a power of `Score` as the target.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +15,7 @@ from jax.scipy.special import ndtr
 from constrained_gp import _xla
 from constrained_gp.inference.library.entries import Draw
 from constrained_gp.inference.library.weights import Doses, Guide, Score, Sums, View
-from constrained_gp.numerics.arrays import Tensor
+from constrained_gp.numerics.arrays import Tensor, Values, namespace
 
 MAX_STEPS = 24  # in a round
 BATCH = 256  # so that a step's arrays stay in the processor's cache
@@ -45,6 +45,7 @@ class Walk(NamedTuple):
     normals: Tensor  # (normal, entry)
     reference: Reference
     power: np.float32  # of the score
+    tilt: np.float32  # the power of the length scale that the target is divided by
     step_size: np.float32
     num_steps: np.int32
     places: Tensor  # in the supply of random numbers, for each step
@@ -54,10 +55,14 @@ class Walk(NamedTuple):
 
 class Moved(NamedTuple):
     normals: Tensor
-    scores: Tensor
     before: Tensor  # (feature, entry): the score, the length scale and the shape
     after: Tensor
     acceptance: Tensor
+
+
+def log_length(draw: Draw, sites: Values) -> Any:
+    """A pool ignores the length scale: waiting for it would take long, and a pool is approximate anyway."""
+    return namespace(sites["length_scale"]).log(sites["length_scale"]) * (not draw.is_pooled)
 
 
 class Move(NamedTuple):
@@ -78,12 +83,13 @@ class Move(NamedTuple):
             proposed = _xla.barrier(rest * white + length * random[:-2])
             sites = self.draw(normals := mean + root @ proposed, doses.knots)
             score = Score(model)(View.of(model, sites, doses), (walk.sums, walk.guide))
-            ratio = walk.power * score + ((proposed**2).sum(0) - (normals**2).sum(0)) / 2
+            slowest = log_length(self.draw, sites)
+            ratio = (
+                walk.power * score - walk.tilt * slowest + ((proposed**2).sum(0) - (normals**2).sum(0)) / 2
+            )
             shape = (
                 (np.arange(len(doses.knots)) < cuts) @ sites["steps"].T / (abs(sites["steps"]).sum(1) + 1e-9)
             )
-            # Waiting for it would nearly treble a pool's time, and a pool is approximate in any case.
-            slowest = jnp.log(sites["length_scale"]) * (not self.draw.is_pooled)
             accept = _xla.barrier((number == 0) | (jnp.log(ndtr(random[-2])) < ratio - log_ratio))
             pairs = zip(
                 (proposed, ratio, jnp.vstack([score, slowest, shape])),
@@ -96,7 +102,7 @@ class Move(NamedTuple):
         features = jnp.zeros((len(cuts) + 2, size))
         start = (inverse_root @ (walk.normals - mean), features[0], features), features, jnp.zeros(())
         (white, _, after), before, accepted = lax.fori_loop(0, walk.num_steps + 1, step, start)
-        return Moved(mean + root @ white, after[0], before, after, accepted / walk.num_steps)
+        return Moved(mean + root @ white, before, after, accepted / walk.num_steps)
 
 
 @functools.lru_cache(1)

@@ -13,18 +13,37 @@ _TARGET_ACCEPTANCE = 0.22
 # A population has not settled if a round moves its mean by this many standard deviations.
 _DRIFT = 0.15
 # The score and the length scale, which are not the curve, may have this many times its Monte Carlo variance.
-_LENIENCE = 3
+_LENIENCE = 2
+# Rough curves fit well only late, and are hard to reach, so until then they are favoured.
+_TILT = 0.5
 
 
 class Particles:
-    """They follow the prior times a power of the score. Those with one ancestor, a family, adjoin."""
+    """They follow the prior, times the score to `power`, over the length scale to `tilt`.
 
-    def __init__(self, library: np.ndarray, ancestors: np.ndarray, error: float, power: float = 1.0) -> None:
-        self.normals, self.power = library[ancestors].astype(np.float32), power
-        self.scores = np.zeros(len(ancestors), np.float32)
+    Those with one ancestor, a family, adjoin.
+    """
+
+    def __init__(self, normals: np.ndarray, ancestors: np.ndarray, error: float) -> None:
+        self.normals, self.power, self.tilt = normals[ancestors].astype(np.float32), 1.0, 0.0
         self.inherited = 1.0  # what copying has added to the reciprocal of their effective number
         self._ancestors, self._errors, self._step_size = ancestors, np.array(error), 0.6
-        self._error, self._num_rounds = error, 0  # the greatest of those, and the rounds at full power
+        self._error, self._num_rounds = error, 0  # the greatest of those, and the rounds at the posterior
+        self._scores = self._log_lengths = np.zeros(len(ancestors), np.float32)
+
+    @staticmethod
+    def tempered(
+        normals: np.ndarray, scores: np.ndarray, log_lengths: np.ndarray, count: int, rng: np.random.Generator
+    ) -> "Particles":
+        """Start from a library in which few entries fit."""
+        power, ancestors, ess = _temper(scores, 0.0, count, rng, -_TILT * log_lengths)
+        particles = Particles(normals, ancestors, 1 / ess)
+        particles.power, particles.tilt = power, _TILT * bool(log_lengths.any())
+        return particles
+
+    def log_ratios(self) -> np.ndarray:
+        """Of their law to the prior."""
+        return self.power * self._scores - self.tilt * self._log_lengths
 
     def is_slow(self, tolerance: float, num_rounds: float) -> bool:
         """Whether so many rounds would not do, if the error falls as their reciprocal."""
@@ -40,7 +59,12 @@ class Particles:
         Each fold's reference comes from the others. One that had seen a rare particle would drive it away.
         """
         folds, walks = np.split(self.normals, _FOLDS), []
-        settings = np.float32(self.power), np.float32(self._step_size), np.int32(num_steps)
+        settings = (
+            np.float32(self.power),
+            np.float32(self.tilt),
+            np.float32(self._step_size),
+            np.int32(num_steps),
+        )
         for at, fold in enumerate(folds):
             reference = moves.Reference.of(np.vstack(folds[:at] + folds[at + 1 :]))
             batches = (np.ascontiguousarray(own.T) for own in np.split(fold, len(fold) // moves.BATCH))
@@ -50,19 +74,21 @@ class Particles:
         return walks
 
     def take(self, moved: moves.Moved, rng: np.random.Generator) -> None:
-        """Take in a round of steps. If the power is under 1, raise it and resample."""
-        self.normals, self.scores = np.transpose(moved.normals), np.asarray(moved.scores)
-        self._step_size = min(
-            self._step_size * (float(moved.acceptance.mean()) + 0.1) / (_TARGET_ACCEPTANCE + 0.1), 4
-        )
-        self._error, is_settled = self._forget(np.asarray(moved.before), np.asarray(moved.after))
-        if self.power == 1:
+        """Take in a round of steps. Then raise the power, or failing that lower the tilt, and resample."""
+        normals, before, after, acceptance = map(np.asarray, moved)
+        self.normals, self._scores, self._log_lengths = normals.T, after[0], after[1]
+        self._step_size = min(self._step_size * (acceptance.mean() + 0.1) / (_TARGET_ACCEPTANCE + 0.1), 4)
+        self._error, is_settled = self._forget(before, after)
+        if self.power < 1:
+            self.power, index, ess = _temper(self._scores, self.power, len(self.normals), rng)
+        elif self.tilt:
+            share, index, ess = _temper(self.tilt * self._log_lengths, 0.0, len(self.normals), rng)
+            self.tilt *= 1 - share
+        else:
             self.inherited, self._num_rounds = self._error if is_settled else 1.0, self._num_rounds + 1
             return
-        self.power, index, ess = temper(self.scores, self.power, len(self.scores), rng)
-        self.normals, self.scores, self._ancestors = (
-            own[index] for own in (self.normals, self.scores, self._ancestors)
-        )
+        self.normals, self._ancestors = self.normals[index], self._ancestors[index]
+        self._scores, self._log_lengths = after[:2, index]
         self._errors = self._errors + 1 / ess
 
     def _forget(self, before: np.ndarray, after: np.ndarray) -> tuple[float, bool]:
@@ -80,16 +106,16 @@ class Particles:
         return float(max(errors[:2].max() / _LENIENCE, errors[2:].max())), bool(is_settled)
 
 
-def temper(
-    scores: np.ndarray, power: float, count: int, rng: np.random.Generator
+def _temper(
+    scores: np.ndarray, power: float, count: int, rng: np.random.Generator, base: np.ndarray | float = 0.0
 ) -> tuple[float, np.ndarray, float]:
     """Raise the power towards 1, so far as leaves `count / 2` effective entries, and choose `count` of them.
 
-    Returns the new power, their places, and their effective number.
+    Returns the new power, their places, and their effective number. `base` is added to the log weights.
     """
     scores, rise = np.fmax(scores - np.fmax.reduce(scores), -1e9), 1 - power
     while True:
-        shares = np.exp(np.maximum(rise * scores, -35))
+        shares = np.exp(np.maximum(rise * scores + base, -35))
         if (ess := shares.sum() ** 2 / (shares @ shares)) >= count / 2:
             running = np.cumsum(shares, dtype=float)
             index = running.searchsorted(evenly(running[-1], count, rng.random()))

@@ -12,7 +12,7 @@ from constrained_gp.inference.diagnostics import MIN_ESS
 from constrained_gp.inference.library import entries, moves, weights
 from constrained_gp.inference.library.entries import BATCH, Draw
 from constrained_gp.inference.library.packed import Packed, Table
-from constrained_gp.inference.library.particles import Particles, temper
+from constrained_gp.inference.library.particles import Particles
 from constrained_gp.inference.library.population import Population
 from constrained_gp.inference.library.samples import Group, Sample
 from constrained_gp.inference.library.shares import Shares
@@ -121,11 +121,12 @@ class Search:
         self, group: Group, rough: tuple, shares: Shares, count: int, effort: Effort, rng: np.random.Generator
     ) -> Steps:
         if (ess := shares.ess()) < count / 4:
-            power, ancestors, ess = temper(shares.first, 0.0, count, rng)
+            lengths = moves.log_length(self._draw, self._library.layout.split(self._library.chunk(0)))
+            particles = Particles.tempered(self._library.normals, shares.first, lengths, count, rng)
         else:
-            power, ancestors = 1.0, shares.pick(count, rng.random())[0]
-        # A small effective size is itself too high, since the entries that fit best have not been drawn.
-        particles = Particles(self._library.normals, ancestors, (ess + effort.ess) / ess**2, power)
+            # A small effective size is itself too high, since the entries that fit best have not been drawn.
+            ancestors = shares.pick(count, rng.random())[0]
+            particles = Particles(self._library.normals, ancestors, (ess + effort.ess) / ess**2)
         # Many ancestors leave little to forget.
         steps = int(np.clip(4 * effort.ess / shares.ess() + 4, 0, moves.MAX_STEPS))
         most = 0.55 / min(effort.ess, MIN_ESS)

@@ -22,7 +22,7 @@ from constrained_gp.inference.runtime import runner
 from constrained_gp.inference.runtime.isolation import single_threaded
 
 # By then the moves have cost more than the kernel would. And with few families their error is unknown.
-_MOST_ROUNDS, _MIN_FAMILIES = 50, 5
+_MOST_ROUNDS, _MIN_FAMILIES = 40, 5
 _GROUPS_AT_ONCE, _MOST_ESS = 32, 4000
 # A pool learns from at most this many groups, in so many rough searches.
 MOST_TEACHERS, _NUM_LESSONS = 500, 2
