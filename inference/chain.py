@@ -19,7 +19,7 @@ from constrained_gp.inference.whitened import WhitenedTarget
 
 _OTHER_ELLIPSES = 2
 # A thorough chain may take this many times the steps.
-_LONGER = 8
+LONGER = 8
 
 
 class Adaptation(NamedTuple):
@@ -60,8 +60,11 @@ def first_state(key: Array, target: Target, position: Position, num_warmup: Arra
     return ChainState(count, position, zero, zero, count, zero, zero, jnp.array(False), adaptation, key)
 
 
-def step(target: Target, state: ChainState, thorough: bool) -> ChainState:
-    """Take one iteration. The numbers are those of the steps in docs/kernel.md."""
+def step(target: Target, state: ChainState, thorough: bool, stretch: Array | int = 1) -> ChainState:
+    """Take one iteration. The numbers are those of the steps in docs/kernel.md.
+
+    `stretch` multiplies the limit on a trajectory's steps.
+    """
     adaptation = _relearn(target, state)
     shear, step_size, tunings = adaptation.shear, adaptation.step_size, list(adaptation.tunings)
     rate = warmup.adaptation_rate(state.i, adaptation.num_warmup)
@@ -89,7 +92,7 @@ def step(target: Target, state: ChainState, thorough: bool) -> ChainState:
     turns = {index: state.i % len(crossing) == turn for turn, index in enumerate(crossing)}
     shifted, normals = whitened.shifted(keys.pop(), tunings, others, turns)
     duration, most = max((each.duration, each.max_steps) for each in target.blocks or [Block])
-    steps = jnp.clip(jnp.ceil(duration / step_size), 1, most * (_LONGER if thorough else 1)).astype(int)
+    steps = jnp.clip(jnp.ceil(duration / step_size), 1, most * (LONGER if thorough else stretch)).astype(int)
     other = hoist(shifted.log_ratio, point) if turns else None
     point, outcome, verdicts = hamiltonian(keys.pop(), log_ratio, point, step_size, steps, other)
     (position, log_jacobian), chances = (

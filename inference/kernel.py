@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -86,15 +87,17 @@ class EllipticalSlice(MCMCKernel):
             )
         return state
 
-    def sample(self, state: ChainState, model_args: tuple, model_kwargs: dict) -> ChainState:
-        """Take one iteration."""
+    def sample(
+        self, state: ChainState, model_args: tuple, model_kwargs: dict, stretch: Any = 1
+    ) -> ChainState:
+        """Take one iteration, whose trajectory may have `stretch` times the usual steps."""
         run = self._run(model_args, model_kwargs)
 
         def step(state: ChainState) -> ChainState:
             with jax.default_matmul_precision(full_precision()):
                 target, state = run.target(), state._replace(z=_position(state.z))
                 # Several moves ask for the same factorisations, which this merges.
-                state = hoist(lambda state: chain.step(target, state, self._thorough), state)(state)
+                state = hoist(lambda state: chain.step(target, state, self._thorough, stretch), state)(state)
             return state._replace(z=_shown(run.layout, state.z))
 
         if state.i.ndim == 0:

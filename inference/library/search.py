@@ -140,9 +140,7 @@ class Search:
                 break
 
         def copies(total: int) -> tuple[np.ndarray, np.ndarray]:
-            return (index := np.arange(count).repeat(total // count)), particles.power * particles.scores[
-                index
-            ]
+            return (index := np.arange(count).repeat(total // count)), particles.log_ratios()[index]
 
         table = Table(self._library.entries_for(particles.normals), self._library.layout)
         inherited = 1.0 if is_lost else min(particles.inherited, 0.5)

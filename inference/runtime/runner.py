@@ -54,12 +54,14 @@ class Chains(ABC):
     def __init__(self, groups: list, seeds: np.ndarray, num_warmup: int) -> None:
         self._groups, self._seeds, self._num_warmup, self._done = groups, seeds, num_warmup, 0
 
-    def run(self, keep: int, progress: Progress, wanted: Sequence[int], easier: Stages = ()) -> list[Draws]:
+    def run(
+        self, keep: int, progress: Progress, wanted: Sequence[int], easier: Stages = (), stretch: int = 1
+    ) -> list[Draws]:
         """Return `keep` more draws (chain, draw, ...) for the `wanted` groups. The others are given up.
 
         The first call warms up. Each `CHUNK` of that sees the next of the `easier` groups, while they last.
         """
-        end = max(self._done, self._num_warmup) + keep
+        end, self._stretch = max(self._done, self._num_warmup) + keep, stretch
         draws = self._run(end, progress, wanted, [*easier, self._groups])
         self._done = end
         return draws
@@ -76,7 +78,11 @@ class Chains(ABC):
         while done < end:
             count = min(length, CHUNK - done % CHUNK, (warmup if done < warmup else end) - done)
             began, kept = time.perf_counter(), slice(done % CHUNK, done % CHUNK + count)
-            yield Clock(np.int64(done), np.int64(warmup)), np.int64(count), None if done < warmup else kept
+            yield (
+                Clock(np.int64(done), np.int64(warmup), np.int64(self._stretch)),
+                np.int64(count),
+                None if done < warmup else kept,
+            )
             done += count
             if timed:
                 length = min(math.ceil(count * _CHUNK_SECONDS / (time.perf_counter() - began + 1e-9)), CHUNK)

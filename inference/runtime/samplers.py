@@ -27,6 +27,7 @@ class Clock(NamedTuple):
 
     done: Array | np.int64
     num_warmup: Array | np.int64
+    stretch: Array | np.int64 = np.int64(1)  # of the limit on a trajectory's steps
 
 
 class Sampler(NamedTuple, Generic[State, Data]):
@@ -82,10 +83,12 @@ class Method(NamedTuple):
             return kernel.init(key, self.nuts_warmup, start, (data,), {})
 
         def step(state: Any, clock: Clock, data: object) -> ChainState:
-            if not is_nuts:
-                adaptation = state.adapt_state._replace(num_warmup=clock.num_warmup)
-                state = state._replace(i=clock.done, adapt_state=adaptation)
-            return kernel.sample(state, (data,), {})
+            if is_nuts:
+                return kernel.sample(state, (data,), {})
+            adaptation = state.adapt_state._replace(num_warmup=clock.num_warmup)
+            return kernel.sample(
+                state._replace(i=clock.done, adapt_state=adaptation), (data,), {}, clock.stretch
+            )
 
         def record(state: Any) -> tuple:
             return state.z, {"diverging": state.diverging} if is_nuts else {}

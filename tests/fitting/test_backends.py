@@ -40,7 +40,7 @@ def source(mixes=False, **options):
 def test_each_problem_samples_on_for_as_long_as_it_needs():
     runs = dict(SampleOn(source()).run([Toy(stickiness=25), Toy(), Toy(gap=1)]))
     sticky, easy, split = (runs[place].sites["x"].shape[1] for place in range(3))
-    assert easy == 1000 < sticky <= split == 16_000
+    assert easy == 500 < split == 1000 < sticky
     assert [bool(runs[place].doubts) for place in range(3)] == [False, False, True]
 
 
@@ -51,7 +51,7 @@ def test_a_given_number_of_draws_is_kept():
 
 
 def test_only_hopeless_problems_start_again():
-    backend = Restart(SampleOn(source(), gives_up=True), SampleOn(source(mixes=True, num_samples=500)))
+    backend = Restart(SampleOn(source(), 4000), SampleOn(source(mixes=True, num_samples=600)))
     runs = dict(backend.run([Toy(), Toy(gap=3), Toy()]))
-    assert [runs[place].sites["x"].shape[1] for place in range(3)] == [1000, 500, 1000]
+    assert [runs[place].sites["x"].shape[1] for place in range(3)] == [500, 600, 500]
     assert not any(run.doubts for run in runs.values())

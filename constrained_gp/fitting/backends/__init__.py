@@ -6,12 +6,14 @@ from tqdm.auto import tqdm
 
 from constrained_gp.fitting.backends.base import Backend, Run
 from constrained_gp.fitting.backends.library import Weighed
-from constrained_gp.fitting.backends.mcmc import Mcmc, Restart, SampleOn
+from constrained_gp.fitting.backends.mcmc import MOST_SAMPLES, Mcmc, Restart, SampleOn
 from constrained_gp.fitting.backends.problem import RegressionProblem
 from constrained_gp.fitting.backends.surrogate import Reweighted
 from constrained_gp.fitting.options import RegressionOptions
 from constrained_gp.inference.runtime import compiling
 from constrained_gp.inference.runtime.samplers import NUTS_DEPTHS
+
+_PATIENCE = 4000
 
 
 def backend_for(
@@ -19,8 +21,10 @@ def backend_for(
 ) -> Backend:
     """Return the backend that the options ask for, for one of so many regressions."""
     backend: Backend = SampleOn(chains := Mcmc(options, sampler := options.sampler or default, bar))
-    if sampler == default and options.num_warmup is None and options.num_samples is None:
-        backend = Restart(SampleOn(chains, gives_up=True), SampleOn(Mcmc(options, "thorough", bar)))
+    if sampler in (default, "elliptical") and options.num_warmup is None and options.num_samples is None:
+        # The kernel starts again on the code that it has. NUTS would have to compile, so it waits longer.
+        patience = MOST_SAMPLES if sampler in NUTS_DEPTHS else _PATIENCE
+        backend = Restart(SampleOn(chains, patience), SampleOn(Mcmc(options, "careful", bar)))
     backend = backend if sampler in NUTS_DEPTHS else Reweighted(backend, options)
     return backend if options.asks_for_chains else Weighed(options, backend, num_groups)
 

@@ -65,7 +65,7 @@ class Problem(ABC):
     def judge(self, sites: Draws) -> Verdict: ...
 
     def eased(self, count: int) -> list:
-        """Return up to `count` stages of easier data, for a thorough warm-up."""
+        """Return up to `count` stages of easier data, for a careful warm-up."""
         return []
 
     def correct(self, sites: Draws) -> Draws:

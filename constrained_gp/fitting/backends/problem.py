@@ -8,6 +8,8 @@ import numpy as np
 
 from constrained_gp.fitting import dependence, ties
 from constrained_gp.fitting.backends.base import Problem, Verdict
+from constrained_gp.fitting.fit_warnings.regression import goes_against_shape
+from constrained_gp.inference.diagnostics import MIN_ESS
 from constrained_gp.inference.runtime.samplers import NUTS_DEPTHS, Method
 from constrained_gp.models import limits, noise
 from constrained_gp.models.links import IDENTITY
@@ -128,6 +130,8 @@ class RegressionProblem(Problem):
         # Dependent noise taken for independent gives many modes, on which more draws would be wasted.
         if (verdict.fault or verdict.narrow) and self.successor(sites):
             return verdict._replace(cure="Pass noise='autocorrelated'.")
+        if verdict.ess < MIN_ESS / 4 and goes_against_shape(self.posterior(sites), self.observed):
+            verdict = verdict._replace(cure="More would be wasted, since the data go against the shape.")
         falls = [np.mean(own < 0, 1) for name, own in sites.items() if name.endswith(DIRECTION)]
         if not any(set(shares) == {0, 1} for shares in falls):
             return verdict

@@ -39,14 +39,7 @@ class Fitted(NamedTuple):
 def fit_warnings(posterior: Posterior, observed: Observed, axes: list[Axis], labels: pd.Index) -> list:
     """Return the warnings for a fit. `axes` name its curves, and `labels` its rows."""
     labels, readings = labels[observed.sources()], observed.readings()
-    observed = posterior.completed(readings)
-    mean, family, x = posterior.averaged(), posterior.family, observed.predictors.x
-    law = mean.law(observed.predictors, observed.sizes())
-    means = family.link.inverse(law.eta)[0, 0]
-    orders = [(rows := observed.predictors.rows_of(at))[np.argsort(own[rows])] for at, own in enumerate(x)]
-    spreads = np.maximum(np.broadcast_to(family.spread(law), law.eta.shape)[0, 0], 1e-300)
-    curves = [paths.at(own[rows])[0, 0] for paths, own, rows in zip(mean.curves, x, orders, strict=True)]
-    fitted = Fitted(law, means, observed.per_unit(family) - means, spreads, orders, curves)
+    fitted = _fitted(posterior, observed := posterior.completed(readings))
     # Each of these faults would also fail the tests that follow it.
     found = list(_strays(posterior, observed, fitted, axes, labels))[:1]
     if not found:
@@ -55,9 +48,27 @@ def fit_warnings(posterior: Posterior, observed: Observed, axes: list[Axis], lab
         found = [ShapeWarning(text + rival) for text in _objections(posterior, observed, fitted, axes)]
         if not found:
             found = scatter
-            if not scatter or len(means) < _FEW_ROWS:
+            if not scatter or len(fitted.means) < _FEW_ROWS:
                 found += _misfits(posterior, readings, axes)
-    return [*found, *family.warnings(posterior.sites)]
+    return [*found, *posterior.family.warnings(posterior.sites)]
+
+
+def goes_against_shape(posterior: Posterior, observed: Observed) -> bool:
+    """Whether the rows clearly do. That shows even if the chains have not converged."""
+    observed = posterior.completed(observed.readings())
+    return any(
+        _objections(posterior, observed, _fitted(posterior, observed), [Axis("")] * len(posterior.curves))
+    )
+
+
+def _fitted(posterior: Posterior, observed: Observed) -> Fitted:
+    mean, family, x = posterior.averaged(), posterior.family, observed.predictors.x
+    law = mean.law(observed.predictors, observed.sizes())
+    means = family.link.inverse(law.eta)[0, 0]
+    orders = [(rows := observed.predictors.rows_of(at))[np.argsort(own[rows])] for at, own in enumerate(x)]
+    spreads = np.maximum(np.broadcast_to(family.spread(law), law.eta.shape)[0, 0], 1e-300)
+    curves = [paths.at(own[rows])[0, 0] for paths, own, rows in zip(mean.curves, x, orders, strict=True)]
+    return Fitted(law, means, observed.per_unit(family) - means, spreads, orders, curves)
 
 
 def _strays(
