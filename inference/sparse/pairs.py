@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from constrained_gp.inference.moves.randomness import acceptance
-from constrained_gp.inference.sparse.state import Projection, Support, is_candidate, pick
+from constrained_gp.inference.sparse.state import Projection, Support, column_sums, is_candidate, pick
 from constrained_gp.models.sparse.error_law import Mixture
 from constrained_gp.models.sparse.regression import SparseData
 from constrained_gp.numerics.arrays import Tensor
@@ -105,7 +105,7 @@ def _propose(
     """For each column with its partner: the chance, the two centres, and the precision's Cholesky factor."""
     mate, others = partners.mate, data.columns[support.held]
     gradient = data.rough_products(support.score - (projection.inverse @ (others @ support.score)) @ others)
-    shared = partners.product - jnp.sum(projection.slopes * projection.cross[:, mate], 0)
+    shared = partners.product - column_sums(projection.slopes * projection.cross[:, mate])
     upper = jnp.sqrt(information * projection.remainder)
     corner = information * shared / upper
     lower = jnp.sqrt(jnp.maximum(upper[mate] ** 2 - corner**2, 0.1))

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from constrained_gp._xla import log
 from constrained_gp.inference.moves.randomness import acceptance
 from constrained_gp.inference.sparse.state import Projection, Support, is_candidate, pick
 from constrained_gp.models.sparse.error_law import Mixture
@@ -52,7 +53,7 @@ def refill(
     spreads = lax.rsqrt(information * remainder)
     # The prior's odds of a filled slot, times the change in the chance of choosing this move.
     log_odds = data.log_odds(size) + jnp.log((size + 1) / (size + 2))
-    log_volumes = log_odds + jnp.log(spreads * math.sqrt(2 * math.pi))
+    log_volumes = log_odds + log(spreads * math.sqrt(2 * math.pi))
 
     def propose(working: Array) -> tuple[Array, Array]:
         """The chance of each column, or of none, and the centre of its coefficient.
@@ -78,15 +79,17 @@ def refill(
         shift = inverse @ (old_value * projection.cross[:, old] - value * projection.cross[:, new])
         values = (support.values + shift).at[slot].set(value)
         moved = Support.at(data, mixture, support.held.at[slot].set(new), values)
-        backward = propose(data.rough_products(moved.score / information + value * data.columns[new]))
+        working = data.rough_products(moved.score / information + value * data.columns[new])
+        backward = propose(working)
         log_ratio = moved.log_density(data) - support.log_density(data)
         log_ratio += log_proposal(backward, old, old_value) - log_proposal(forward, new, value)
         accept = uniforms[3] < acceptance(log_ratio)
 
         def keep() -> Refilling:
-            cross = projection.cross.at[slot].set(data.columns @ data.columns[new])
+            row = lax.cond(new == data.blank, lambda: 0 * products, lambda: data.columns @ data.columns[new])
+            cross = projection.cross.at[slot].set(row)
             projected = Projection.of(data, information, moved.held, cross)
-            return Refilling(moved, projected, data.rough_products(moved.score))
+            return Refilling(moved, projected, information * (working - value * cross[slot]))
 
         return lax.cond(accept, keep, lambda: state)
 

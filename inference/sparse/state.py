@@ -6,9 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve
 
+from constrained_gp._xla import barrier
 from constrained_gp.inference.coordinates.gaussian import factorise
 from constrained_gp.models.sparse.error_law import Mixture
 from constrained_gp.models.sparse.regression import SparseData, log_slab
+
+_BLOCK = 32
 
 
 class Support(NamedTuple):
@@ -45,14 +48,26 @@ class Projection(NamedTuple):
         ridge, identity = jnp.maximum(0.5 / information, 1e-4), jnp.eye(len(index))
         inverse = cho_solve((factorise(cross[:, index] + ridge * identity), True), identity)
         slopes = inverse @ cross
-        remainder = data.is_row.sum() - jnp.sum(slopes * cross, 0)
+        remainder = data.is_row.sum() - column_sums(slopes * cross)
         return Projection(cross, inverse, slopes, jnp.maximum(remainder, 0) + ridge)
+
+
+def column_sums(matrix: Array) -> Array:
+    """XLA's own sum down long rows takes ten times as long as this product."""
+    return jnp.ones(len(matrix)) @ barrier(matrix)
 
 
 def pick(weights: Array, uniform: Array) -> Array:
     """Choose a position in proportion to `weights`, by a uniform draw."""
-    totals = jnp.cumsum(weights)
-    return jnp.argmax(totals > uniform * totals[-1])
+    if len(weights) <= _BLOCK or len(weights) % _BLOCK:
+        totals = jnp.cumsum(weights)
+        return jnp.argmax(totals > uniform * totals[-1])
+    # Blocks spare a running sum over all columns.
+    blocks = weights.reshape(-1, _BLOCK)
+    totals = jnp.cumsum(sums := blocks @ jnp.ones(_BLOCK))
+    block = jnp.argmax(totals > (target := uniform * totals[-1]))
+    share = jnp.clip(1 - (totals[block] - target) / sums[block], 0, 1 - 1e-12)
+    return _BLOCK * block + pick(blocks[block], share)
 
 
 def is_candidate(data: SparseData, index: Array) -> Array:
