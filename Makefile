@@ -27,7 +27,7 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-cache
 
 # The README's figures. For another script, pass RUN="sparse.py --only speed".
-RUN ?= speed.py --only default global_local --chains 2,accuracy.py --only twelve,studies.py --only quantal
+RUN ?= speed.py --only spline first global_local --chains 2,accuracy.py --only twelve,studies.py --only quantal
 benchmark: $(PEERS)/.ready
 	echo '$(RUN)' | tr , '\n' | while read -r script; do $(PEERS)/bin/python benchmarks/$$script || exit; done
 

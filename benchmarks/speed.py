@@ -3,12 +3,13 @@
 The figure is the smallest bulk effective sample size of the curve over a grid. Warm-up is counted
 and compilation is left out, on both sides.
 
+  spline        `fit` against NUTS on a plain spline of 20 knots, on smooth curves
   global_local  `fit` with the paper's prior, against NUTS on the model as one would first write it
   default       `fit`, against stock NUTS on the same program
   program       `EllipticalSlice` against NUTS on a user's program, in float32
   wall          wall time of `fit`, warm, as rows grow
   scam          wall time of `fit`, warm, beside scam on 300 rows
-  first         the first fit of two processes that share an empty cache
+  first         a first fit with an empty cache, and in a later process, beside the spline's
   many          `fit_many` against a loop over `fit`
   calls         wall time of predictions, questions and storage
 """
@@ -33,6 +34,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import peers
+import walk
 from numpyro.infer import MCMC, NUTS
 from problems import CURVES, named_curve
 from threadpoolctl import threadpool_limits
@@ -41,7 +43,7 @@ import constrained_gp as cgp
 from constrained_gp import basis, covariance, models
 from constrained_gp.inference import EllipticalSlice
 from constrained_gp.inference.diagnostics import ess_and_r_hat
-from constrained_gp.numerics import spline
+from constrained_gp.numerics.spline import evaluate, locate
 
 PAPER = {"num_knots": 150, "nu": 0.75, "length_scale": 0.3453}
 
@@ -52,7 +54,8 @@ def rate(draws: np.ndarray, seconds: float) -> dict[str, float]:
 
 
 def time_fit(x: np.ndarray, y: np.ndarray, grid: np.ndarray, **options: Any) -> dict[str, float]:
-    cgp.fit(x, y, progress_bar=False, **options | {"num_chains": 1, "num_samples": 1})
+    brief = {"num_chains": 1, "num_samples": 1} if options else {"seed": 1}
+    cgp.fit(x, y, progress_bar=False, **options | brief)
     fit, seconds = common.cpu_seconds(lambda: cgp.fit(x, y, progress_bar=False, **options))
     return rate(fit.draws(grid), seconds)
 
@@ -144,9 +147,9 @@ def program(options: argparse.Namespace) -> None:
         for side, timer in timers.items():
             draws, seconds = timer(dose, plate, y)
             points = draws["f_control_points"]
-            design = spline.locate(np.linspace(0, 1, 50), np.linspace(0, 1, points.shape[-1] - 1))
+            design = locate(np.linspace(0, 1, 50), np.linspace(0, 1, points.shape[-1] - 1))
             # The plates' mean is added, so that the free intercept does not hide how the form mixes.
-            curve = spline.evaluate(points, design)
+            curve = evaluate(points, design)
             both = np.concatenate([curve, curve + draws["shift"].mean(-1, keepdims=True)], -1)
             rows.setdefault(f"{count} rows", {})[side] = rate(both, seconds)
     report("A user's program with plate effects and Student-t noise", rows)
@@ -166,7 +169,7 @@ def wall(options: argparse.Namespace) -> None:
         rng = np.random.default_rng(count)
         x = rng.random(count)
         y = truth(x) + 0.2 * rng.normal(size=count)
-        cgp.fit(x, y, progress_bar=False, num_chains=1, num_samples=1)
+        cgp.fit(x, y, progress_bar=False, seed=1)
         start = time.perf_counter()
         fit, seconds = common.cpu_seconds(functools.partial(cgp.fit, x, y, progress_bar=False))
         rows[count, name] = {"wall_s": time.perf_counter() - start} | rate(
@@ -183,7 +186,7 @@ def scam(options: argparse.Namespace) -> None:
         x, y, *_ = named_curve(name, 0)
         if len(x) == 300:
             fit, data = functools.partial(cgp.fit, x, y, progress_bar=False), pd.DataFrame({"x": x, "y": y})
-            fit(num_chains=1, num_samples=1)
+            fit(seed=1)
             (peer,) = peers.scam([peers.Task(data, data)])
             rows[name] = {"ours": timeit.timeit(fit, number=1), "scam": peer["seconds"][0]}
     table = pd.DataFrame(rows).T.eval("ratio = ours / scam")
@@ -193,19 +196,68 @@ def scam(options: argparse.Namespace) -> None:
 
 def first(options: argparse.Namespace) -> None:
     code = """
-import time
+import time, numpy as np
 start = time.perf_counter()
-import numpy as np, constrained_gp as cgp
-imported, rng = time.perf_counter(), np.random.default_rng(0)
-x = rng.random(300)
-cgp.fit(x, x**2 + 0.2 * rng.normal(size=300), progress_bar=False)
-print(f"import {imported - start:.1f} s, fit {time.perf_counter() - imported:.1f} s")
+import {module}
+imported, rng = time.perf_counter(), np.random.default_rng({rows})
+x = rng.random({rows})
+y = x**2 + 0.2 * rng.normal(size={rows})
+{module}.fit(x, y, {option})
+print(imported - start, time.perf_counter() - imported)
 """
-    with tempfile.TemporaryDirectory() as folder:
-        for _ in range(2):
-            subprocess.run(
-                [sys.executable, "-c", code], env=os.environ | {"XDG_CACHE_HOME": folder}, check=True
+    ours, rows = {"module": "constrained_gp", "option": "progress_bar=False"}, {}
+    for count in (30, 300, 1000):
+        with tempfile.TemporaryDirectory() as folder:
+            sides = {"spline": {"module": "walk", "option": "x"}, "ours": ours, "ours, cached": ours}
+            for name, side in sides.items():
+                printed = subprocess.check_output(
+                    [sys.executable, "-c", code.format(rows=count, **side)],
+                    env=os.environ | {"XDG_CACHE_HOME": folder},
+                    cwd=peers.ROOT / "benchmarks",
+                )
+                rows[count, name] = dict(zip(("import", "fit"), map(float, printed.split()), strict=True))
+    common.show("Seconds in a new process", pd.DataFrame(rows).T)
+
+
+SMOOTH = {
+    "Gompertz": lambda x: np.exp(-np.exp(2 - 5 * x)),
+    "hyperbola": lambda x: 1.3 * x / (0.3 + x),
+    "exponential": lambda x: np.expm1(2.5 * x) / 11,
+    "wavy line": lambda x: x + np.sin(7 * x) / 10,
+}
+
+
+def spline(options: argparse.Namespace) -> None:
+    sides = {
+        "ours": lambda x, y, grid, seed: cgp.fit(x, y, progress_bar=False, seed=seed).draws(grid),
+        "spline": walk.fit,
+    }
+    rows = {}
+    for (number, name), count in itertools.product(enumerate(SMOOTH), (25, 100, 300, 1000)):
+        rng = np.random.default_rng([19, number, count])
+        grid = np.linspace(*np.quantile(x := rng.random(count), [0.01, 0.99]), 50)
+        y = rng.normal(SMOOTH[name](x), rng.uniform(0.05, 0.25))
+        for side, fit in sides.items():
+            fit(x, y, grid, options.seeds)
+            runs = [common.cpu_seconds(functools.partial(fit, x, y, grid, at)) for at in range(options.seeds)]
+            variances, seconds = (
+                np.array([run[0].reshape(-1, 50).var(0) for run in runs]),
+                np.mean([run[1] for run in runs]),
             )
+            # Autocorrelation could flatter a sampler, but how far its seeds differ cannot.
+            means = np.array([run[0].mean((0, 1)) for run in runs])
+            rows[count, name, side] = {
+                "cpu_s": seconds,
+                "ess/s": np.mean([rate(run[0], 1)["ess"] for run in runs]) / seconds,
+                "by seeds": 1 / np.mean(means.var(0, ddof=1) / variances.mean(0)) / seconds,
+                "rmse": np.sqrt(np.mean((means - SMOOTH[name](grid)) ** 2)),
+            }
+    table = pd.DataFrame(rows).T
+    common.show("Smooth curves", table.unstack(), 3)
+    ratios = table.xs("ours", level=2) / table.xs("spline", level=2)
+    summary = ratios.groupby(level=0).agg(common.geometric_mean)
+    summary.loc["all"] = ratios.apply(common.geometric_mean)
+    common.show("Ours over the spline's", summary)
 
 
 def sigmoids(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -217,7 +269,7 @@ def sigmoids(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def many(options: argparse.Namespace) -> None:
-    count, brief = 128, {"num_samples": 500, "progress_bar": False}
+    count, brief = 128, {"progress_bar": False}
     x, y, by = sigmoids(count)
     cgp.fit(x[0], y[0], **brief)
     runs = {
@@ -256,9 +308,13 @@ def calls(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (wall, scam, first, many, calls, global_local, default, program)}
+    parts = {
+        part.__name__: part
+        for part in (spline, wall, scam, first, many, calls, global_local, default, program)
+    }
     parser = common.arguments(__doc__, list(parts))
     parser.add_argument("--chains", type=int, default=4, help="for NUTS and for the user's program")
+    parser.add_argument("--seeds", type=int, default=4, help="for each fit beside the spline")
     settings = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)  # from the one-draw fits that only compile
     common.describe_machine()

@@ -79,7 +79,7 @@ def additive_case(name: str, rng: np.random.Generator) -> tuple:
 def compare(title: str, names: dict, case: Callable[..., tuple], options: argparse.Namespace) -> None:
     keys = list(itertools.product(enumerate(names), range(options.replicates)))
     cases = [case(name, np.random.default_rng([options.seed, number, at])) for (number, name), at in keys]
-    checked(functools.partial(cases[0][0], num_samples=1))
+    checked(cases[0][0])
     bands, rows = peers.scam([peers.Task(data, test, *task) for _, data, test, _, task in cases]), []
     for (fit, _, test, truth, _), scam in zip(cases, bands, strict=True):
         result, run = checked(fit)

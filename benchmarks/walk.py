@@ -41,7 +41,7 @@ def _chain(key: jax.Array, *statistics: jax.Array) -> jax.Array:
     return mcmc.get_samples()["coef"]
 
 
-def fit(x: np.ndarray, y: np.ndarray, grid: np.ndarray) -> np.ndarray:
+def fit(x: np.ndarray, y: np.ndarray, grid: np.ndarray, seed: int = 0) -> np.ndarray:
     """Return draws (chain, draw, point) on the grid. It compiles once, for any number of rows."""
     rows, points = (design((at - x.min()) / np.ptp(x)) for at in (x, grid))
     # With centred columns the level is independent of the slopes, which NUTS needs.
@@ -50,5 +50,5 @@ def fit(x: np.ndarray, y: np.ndarray, grid: np.ndarray) -> np.ndarray:
     padded = np.pad(np.c_[rows - centre, (y - y.mean()) / y.std()], ((0, NUM_KNOTS + 2), (0, 0)))
     root = np.linalg.qr(padded, "r")
     statistics = root[:-1, :-1], root[:-1, -1], root[-1, -1] ** 2, float(len(y))
-    coef = np.stack([_chain(jax.random.key(chain), *statistics) for chain in range(NUM_CHAINS)])
+    coef = np.stack([_chain(key, *statistics) for key in jax.random.split(jax.random.key(seed), NUM_CHAINS)])
     return y.mean() + y.std() * coef @ (points - centre).T

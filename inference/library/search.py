@@ -23,7 +23,7 @@ from constrained_gp.models.regression import Regression
 from constrained_gp.numerics import spline
 
 _MOST_PROPOSALS = 16  # times the first number
-_CURABLE = 0.025  # the inherited error that four times the entries may cure
+_CURABLE = 40  # the least effective size that four times the entries may raise enough
 # A group asks for a function of some shared arrays and each of its items, and is sent the results.
 Steps: TypeAlias = Generator[tuple[Any, object, list], list, Sample]
 
@@ -109,7 +109,7 @@ class Search:
                 return sample
         sample = yield from self._move(group, rough, shares, count, effort, rng)
         # It takes more entries where some stay put, or where scores are a poor guide to the weights.
-        if sample.ess(effort.num_draws) < min(effort.ess, MIN_ESS) and sample.inherited < _CURABLE:
+        if _CURABLE < sample.ess(effort.num_draws) < min(effort.ess, MIN_ESS):
             return (
                 yield from self._move(
                     group, rough, shares, 4 * count, effort._replace(max_rounds=effort.max_rounds // 2), rng

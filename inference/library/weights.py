@@ -29,6 +29,7 @@ class Sums(NamedTuple):
     """One group's rows by distinct x, filled up with zeros."""
 
     num_rows: Tensor
+    num_repeats: Tensor  # how many of those say nothing of the noise's size
     weight: Tensor  # or trials, or exposure
     y: Tensor  # the weighted mean, or the total count
     squares: Tensor  # about that mean
@@ -183,7 +184,10 @@ def _fit(model: Regression, view: View, sums: Sums, guide: Guide) -> _Fit:
         free = _Normal.of(gram, 1.0, means, [1e3] * len(means))
 
         def mode(own: NoiseGuide) -> tuple[Array, Array, Tensor]:
-            power, squares = sums.num_rows.sum() + own.power, free.minimum() + own.squares + 1e-7
+            power, squares = (
+                (sums.num_rows - sums.num_repeats).sum() + own.power,
+                free.minimum() + own.squares + 1e-7,
+            )
             # A root of a quadratic, in whichever form does not cancel.
             root = jnp.sqrt((freedom := power - len(means)) ** 2 + 4 * own.rate * squares)
             over, under = (
@@ -198,7 +202,8 @@ def _fit(model: Regression, view: View, sums: Sums, guide: Guide) -> _Fit:
         for other in others:
             is_better = other[2] - free.minimum() / other[0] / 2 > best[2] - free.minimum() / best[0] / 2
             best = jax.tree.map(functools.partial(jnp.where, is_better), other, best)
-        return _Fit(gram, widened(free.coefficients()), *best[:2], best[2] - sums.num_rows @ view.shift)
+        fit = best[2] - sums.num_rows @ view.shift + sums.num_repeats @ jnp.minimum(view.shift, 0)
+        return _Fit(gram, widened(free.coefficients()), *best[:2], fit)
 
     def log_kernel(curve: Array) -> Array:
         law = Law(sums.offset + LINK_SPREAD * curve, sums.weight[:, None], 0.0, {})  # type: ignore[arg-type]

@@ -22,7 +22,9 @@ def group_of(problem: RegressionProblem, number: int) -> Group:
     at, length = (
         (at, 4 * math.ceil(len(doses) / 4)) if len(doses) <= MAX_DOSES else (rows.cell, len(knots) - 1)
     )
-    num_rows, weight = np.bincount(at, np.ones(len(y)), length), np.bincount(at, size, length)
+    num_rows, repeats, weight = (
+        np.bincount(at, own, length) for own in (np.ones(len(y)), problem.repeats, size)
+    )
 
     def mean(values: np.ndarray) -> np.ndarray:
         return np.bincount(at, size * values, length) / (weight + (weight == 0))
@@ -45,8 +47,10 @@ def group_of(problem: RegressionProblem, number: int) -> Group:
             np.append(mean((1 - score) * own), mean((1 + score) * own)) for own in (*rows[1:], y)
         )
         squares = weight * mean((y - mean(y)[at] - score * mean(score * y)[at]) ** 2)
-        num_rows, weight, squares = np.tile([num_rows, weight, squares], 2) / 2
+        num_rows, repeats, weight, squares = np.tile([num_rows, repeats, weight, squares], 2) / 2
         design, start = spline.Design(np.tile(design.cell, 2), before, after), heights
-    sums = Sums(num_rows, weight, heights, squares, start, problem.data.offset, problem.data.noise_floor)
+    sums = Sums(
+        num_rows, repeats, weight, heights, squares, start, problem.data.offset, problem.data.noise_floor
+    )
     unit = 0.0 if family.is_count else posterior.scale.spread * math.sqrt(posterior.unit_size)
     return Group(number, problem.data, jax.tree.map(np.asarray, sums), design, posterior.scale, unit)

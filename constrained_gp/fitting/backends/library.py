@@ -97,7 +97,9 @@ class Weighed(NamedTuple):
             alike.setdefault((problems[place].model, group.key), []).append(place)
         for (model, _), places in alike.items():
             search = Search(model, groups[places[0]], options.seed, devices, self.pool)
+            # A large library pays only if many groups see it alike.
+            own = effort._replace(max_chunks=min(effort.max_chunks, len(places)))
             for first in range(0, len(places), size := _GROUPS_AT_ONCE * len(devices)):
                 with single_threaded():
-                    samples = search.run([groups[place] for place in places[first : first + size]], effort)
+                    samples = search.run([groups[place] for place in places[first : first + size]], own)
                 yield from zip(places[first:], itertools.repeat(search), samples)

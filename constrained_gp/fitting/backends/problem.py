@@ -73,6 +73,7 @@ class RegressionProblem(Problem):
             y if is_linked else scale.standardise(y),
             None if size is None else size / unit_size,
         )
+        self.repeats = np.zeros(len(y), bool) if repeats is None else repeats
         self.data = model.prepare(
             predictors,
             *self.rows[1:],
