@@ -38,6 +38,7 @@ nav:
       - truncated_normal.md
   - Reference:
       - priors.md
+      - library.md
       - kernel.md
       - api.md
       - benchmarks.md

@@ -174,7 +174,7 @@ def varying_noise(
 
 
 def knots_for(x: ColumnLike, num_knots: int = Threshold.num_knots) -> np.ndarray:
-    """Return the knots that `fit` would place, which crowd where x does. Call it outside the program.
+    """Return knots placed as `fit` does, which crowd where x does. Call it outside the program.
 
     Args:
         x: The predictor.

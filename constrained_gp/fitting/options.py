@@ -83,7 +83,7 @@ class RegressionOptions(SamplingOptions):
         censored: "left", "right" or "none" for each row. Where a reading is censored, y holds its limit.
         num_knots: How many knots to place on the domain.
         sampler: "elliptical", the kernel; "thorough", its slower form for very precise data; or "nuts". By
-            default a curve with few distinct x needs no chain, unless `num_warmup` or `num_samples` is given,
+            default most single curves need no chain, unless `num_warmup` or `num_samples` is given,
             a surface takes short trees of NUTS, and any other takes "elliptical".
             All give the same posterior.
     """

@@ -5,6 +5,8 @@ import pytest
 from scipy.special import expit
 
 import constrained_gp as cgp
+from constrained_gp.fitting import backends
+from constrained_gp.inference.runtime import compiling
 
 
 def fit_quietly(x, y, **options):
@@ -74,3 +76,32 @@ def test_two_doses_leave_the_curve_between_them_open():
     band = fit_quietly(x, x + 0.1 * np.random.default_rng(4).normal(size=40)).predict([0, 0.5, 1])
     np.testing.assert_allclose(band["mean"], [0, 0.5, 1], atol=0.1)
     assert band["upper"][1] - band["lower"][1] > 0.6
+
+
+def test_a_running_total_with_long_ties_needs_no_chain(problems):
+    days = np.arange(34.0)
+    total = (np.random.default_rng(0).gamma(25, 0.56, (40, 1)) <= days).sum(0)
+    assert np.abs(fit_quietly(days, total).predict()["mean"] - total).max() < 4
+    assert not problems
+
+
+@pytest.mark.slow
+def test_a_restart_compiles_nothing(monkeypatch):
+    seen, compiled = [], compiling.compiled
+    monkeypatch.setattr(compiling, "compiled", lambda *given: seen.append(compiled(*given)) or seen[-1])
+    monkeypatch.setattr(backends, "_PATIENCE", 1)
+    x = np.linspace(1, 10, 14)
+    y = -np.expm1(-x / 25) + 1e-4 * np.sin(x**3)
+    fit = fit_quietly(x, y, shape="increasing_concave", sampler="elliptical")
+    assert len(seen) == 2
+    assert seen[0] is seen[1]
+    np.testing.assert_allclose(fit.predict()["mean"], y, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_chains_that_cannot_agree_on_a_wrong_shape_stop_at_once():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 1e5, 25000)
+    y = np.sqrt(x) * (1 + 0.25 * np.sin(x / 3500)) + 10 * rng.normal(size=25000)
+    with pytest.warns(cgp.ShapeWarning), pytest.warns(cgp.ConvergenceWarning, match="500 draws.*the shape"):
+        fit_quietly(x, y, noise="constant")

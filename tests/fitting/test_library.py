@@ -1,6 +1,7 @@
 """Fits that need no chain."""
 
 import warnings
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,11 +15,14 @@ from monte_carlo import assert_agree, from_chains
 import constrained_gp as cgp
 from constrained_gp.fitting.backends import Restart, library
 from constrained_gp.fitting.backends.base import Run
+from constrained_gp.fitting.backends.doses import group_of
 from constrained_gp.fitting.curve import pose
 from constrained_gp.fitting.options import CurveOptions
 from constrained_gp.inference.library import search, weights
+from constrained_gp.inference.library.particles import Particles
 from constrained_gp.inference.library.shares import Shares
 from constrained_gp.inference.runtime import compiling
+from constrained_gp.numerics import spline
 
 pytestmark = pytest.mark.filterwarnings("ignore::constrained_gp.ShapeWarning")
 
@@ -213,3 +217,60 @@ def test_its_functions_lower_for_cuda_in_batches(monkeypatch):
         with jax.enable_x64(isinstance(function, weights.Weigh)):
             batched = jax.jit(jax.vmap(function.__call__, (None, 0)))
             assert batched.trace(shared, items).lower(lowering_platforms=("cuda",)).as_text()
+
+
+MANY_X = np.linspace(0, 1, 40) ** 1.5
+
+
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [
+        (MANY_X + np.cos(np.arange(40) ** 2), {"noise": "constant"}),
+        slow(np.arange(40) ** 2 % 7 < 4 * MANY_X, {"family": "bernoulli"}),
+    ],
+)
+def test_many_distinct_x_match_importance_sampling(y, options, problems):
+    options |= {"num_knots": 7, "progress_bar": False}
+    fit = cgp.fit(MANY_X, y, "increasing", **options)
+    assert not problems
+    problem = pose(MANY_X, y, "increasing", CurveOptions(**options)).problem
+    assert_matches_importance_sampling(fit, problem, batches=5)
+
+
+@given(st.integers(0, 2**32), st.integers(33, 200))
+def test_sums_by_cell_keep_the_squares_of_a_line(seed, count):
+    x, y, weights = np.random.default_rng(seed).uniform(0.1, 1, (3, count))
+    problem = pose(x, y, "increasing", CurveOptions(weights=weights, num_knots=12)).problem
+    group, (x, y, weights), knots = group_of(problem, 0), problem.rows, problem.knots[0]
+    line = 3 * np.append(0, np.cumsum(spline.knot_areas_at(knots))) - 1
+    found = group.sums.weight @ (group.sums.y - spline.evaluate(line, group.design)) ** 2
+    expected = weights @ (y - spline.evaluate(line, spline.locate(x, knots))) ** 2
+    assert found + group.sums.squares.sum() == pytest.approx(expected, rel=1e-3)
+
+
+def test_no_particle_shapes_its_own_steps():
+    normals = np.random.default_rng(0).normal(size=(1024, 5))
+
+    def means():
+        walks = Particles(normals, np.arange(1024), 1.0).walks(1, (None, None), np.random.default_rng(0))
+        return np.array([walk.reference.mean[0, 0] for walk in walks])
+
+    before, normals[0] = means(), 50
+    assert (means() != before).tolist() == [False, True, True, True]
+
+
+@pytest.mark.slow
+def test_a_rough_minority_keeps_its_weight(problems):
+    """Engel's data allow both smooth and rough curves. The rough ones fit well only near the full power."""
+    x, y = np.loadtxt(Path(__file__).parents[2] / "examples/data/engel.csv", delimiter=",", skiprows=1).T
+    options = {"noise": "varying", "num_knots": 64, "progress_bar": False}
+
+    def measure(fit):
+        return np.dstack([fit.draws([400, 700, 1200, 2500, 4900]), np.log(fit._scalars()["length_scale"])])
+
+    # Each seed's draws are one batch, so the error does not rest on the library's own account.
+    runs = [measure(cgp.fit(x, y, seed=seed, **options)).reshape(-1, 6) for seed in range(12)]
+    found = np.array([run[:: len(run) // 2000] for run in runs])
+    assert len(problems) < 4
+    expected = measure(cgp.fit(x, y, num_samples=6000, **options))
+    assert_agree(from_chains(found, 12), from_chains(expected))

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import briefly
+from hypothesis import given
+from hypothesis import strategies as st
 from monte_carlo import LIMIT, assert_agree, from_chains, from_weighted
 from scipy import special, stats
 
@@ -14,6 +16,7 @@ import constrained_gp as cgp
 from constrained_gp.inference.sparse import chain, pilot
 from constrained_gp.inference.sparse.inputs import Columns, padded_inputs
 from constrained_gp.inference.sparse.pairs import find_partners
+from constrained_gp.inference.sparse.state import pick
 from constrained_gp.models.sparse.error_law import Mixture
 
 
@@ -102,3 +105,12 @@ def test_partners_are_found_among_many_columns():
     columns = rng.normal(size=(6000, 100))
     columns[3000:] = -columns[:3000] + 0.25 * columns[3000:]
     assert np.mean(find_partners(columns, np.ones(6000, bool)).mate[:3000] == np.arange(3000, 6000)) > 0.97
+
+
+@given(st.integers(0, 2**32), st.sampled_from([5, 96]))
+def test_positions_are_picked_by_their_running_total(seed, count):
+    rng = np.random.default_rng(seed)
+    weights, uniforms = rng.random(count) * (np.arange(count) % 48 < 7), rng.random(20)
+    with jax.enable_x64(True):
+        found = jax.vmap(pick, (None, 0))(jax.numpy.asarray(weights), uniforms)
+    np.testing.assert_array_equal(found, np.cumsum(weights).searchsorted(uniforms * weights.sum()))
