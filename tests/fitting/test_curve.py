@@ -141,8 +141,8 @@ def test_the_options_are_spelt_out_for_help():
         cgp.fit([1, 2, 3], [1, 2, 3], famly="poisson")
 
 
-def test_one_progress_bar_counts_all_chains(fit, capsys):
-    cgp.fit(*make_data(200))
+def test_one_progress_bar_counts_all_chains(capsys):
+    cgp.fit(*make_data(200), sampler="elliptical")
     assert capsys.readouterr().err.count(" 0/") == 1
 
 
