@@ -232,7 +232,12 @@ def spline(options: argparse.Namespace) -> None:
         "ours": lambda x, y, grid, seed: cgp.fit(x, y, progress_bar=False, seed=seed).draws(grid),
         "spline": walk.fit,
     }
-    rows = {}
+    # The library may hand a fit to the kernel, which is compiled here.
+    rows, x = {}, np.linspace(0, 1, 100)
+    for count in (32, 64):
+        cgp.fit(
+            x, np.sin(x**3 * 99) + 9 * x, num_knots=count, noise="varying", num_samples=1, progress_bar=False
+        )
     for (number, name), count in itertools.product(enumerate(SMOOTH), (25, 100, 300, 1000)):
         rng = np.random.default_rng([19, number, count])
         grid = np.linspace(*np.quantile(x := rng.random(count), [0.01, 0.99]), 50)

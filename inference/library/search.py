@@ -23,6 +23,7 @@ from constrained_gp.models.regression import Regression
 from constrained_gp.numerics import spline
 
 _MOST_PROPOSALS = 16  # times the first number
+_TEMPERED = 2048  # the fewest entries that survive tempering well
 _CURABLE = 40  # the least effective size that four times the entries may raise enough
 # A group asks for a function of some shared arrays and each of its items, and is sent the results.
 Steps: TypeAlias = Generator[tuple[Any, object, list], list, Sample]
@@ -107,6 +108,7 @@ class Search:
             sample = yield from self._weigh(group, rough[1], self._library, pick, first, effort)
             if not effort.max_rounds or sample.ess(effort.num_draws) >= effort.ess:
                 return sample
+        count = max(count, _TEMPERED * (shares.ess() < count / 4))
         sample = yield from self._move(group, rough, shares, count, effort, rng)
         # It takes more entries where some stay put, or where scores are a poor guide to the weights.
         if _CURABLE < sample.ess(effort.num_draws) < min(effort.ess, MIN_ESS):
@@ -129,7 +131,8 @@ class Search:
             particles = Particles(self._library.normals, ancestors, (ess + effort.ess) / ess**2)
         # Many ancestors leave little to forget.
         steps = int(np.clip(4 * effort.ess / shares.ess() + 4, 0, moves.MAX_STEPS))
-        most = 0.55 / min(effort.ess, MIN_ESS)
+        # The error that may be inherited, beside that of so many independent draws.
+        most = 1 / (1.2 * min(effort.ess, MIN_ESS)) - 1.2 / min(count, effort.num_draws)
         for number in range(effort.max_rounds):
             moved = yield moves.Move(self._draw), self._supplied, particles.walks(steps, rough, rng)
             particles.take(runner.combine(np.hstack, moved), rng)

@@ -23,6 +23,7 @@ from constrained_gp.inference.runtime.isolation import single_threaded
 
 # By then the moves have cost more than the kernel would. And with few families their error is unknown.
 _MOST_ROUNDS, _MIN_FAMILIES = 40, 5
+_CHEAPER = 3  # about how many rounds at few doses cost as much as one otherwise
 _GROUPS_AT_ONCE, _MOST_ESS = 32, 4000
 # A pool learns from at most this many groups, in so many rough searches.
 MOST_TEACHERS, _NUM_LESSONS = 500, 2
@@ -99,6 +100,8 @@ class Weighed(NamedTuple):
             search = Search(model, groups[places[0]], options.seed, devices, self.pool)
             # A large library pays only if many groups see it alike.
             own = effort._replace(max_chunks=min(effort.max_chunks, len(places)))
+            if len(np.unique(problems[places[0]].rows[0])) <= MAX_DOSES:
+                own = own._replace(max_rounds=_CHEAPER * own.max_rounds)
             for first in range(0, len(places), size := _GROUPS_AT_ONCE * len(devices)):
                 with single_threaded():
                     samples = search.run([groups[place] for place in places[first : first + size]], own)
