@@ -5,6 +5,7 @@ from scipy.ndimage import uniform_filter1d
 
 # A change of this share of the curve's range, between windows of this many cells, is sharp.
 _SHARP, _WINDOW = 0.2, 1.25
+_ERRORS = 3.2  # standard ones, by which it must pass that
 # The curve's sum of squares over the noise's variance, from which even a slight bend shows.
 _PRECISE = 3e4
 
@@ -31,5 +32,7 @@ def shows_detail(cells: np.ndarray, y: np.ndarray, weights: np.ndarray) -> bool:
     middles = ((places[1:] + places[:-1]) / 2)[close := np.diff(places) < 2 * _WINDOW]
     (before, first), (after, second) = window(middles - _WINDOW, middles), window(middles, middles + _WINDOW)
     reach = np.ptp(window(places - 2 * _WINDOW, places + 2 * _WINDOW)[0])
-    is_sharp = np.any(abs(after - before) - 3.2 * np.sqrt(noise[close] * (first + second)) > _SHARP * reach)
+    is_sharp = np.any(
+        abs(after - before) - _ERRORS * np.sqrt(noise[close] * (first + second)) > _SHARP * reach
+    )
     return bool(is_sharp or (len(middles) > 16 and weights @ means**2 > _PRECISE * squares.mean()))

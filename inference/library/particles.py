@@ -59,12 +59,7 @@ class Particles:
         Each fold's reference comes from the others. One that had seen a rare particle would drive it away.
         """
         folds, walks = np.split(self.normals, _FOLDS), []
-        settings = (
-            np.float32(self.power),
-            np.float32(self.tilt),
-            np.float32(self._step_size),
-            np.int32(num_steps),
-        )
+        settings = *np.array([self.power, self.tilt, self._step_size], np.float32), np.int32(num_steps)
         for at, fold in enumerate(folds):
             reference = moves.Reference.of(np.vstack(folds[:at] + folds[at + 1 :]))
             batches = (np.ascontiguousarray(own.T) for own in np.split(fold, len(fold) // moves.BATCH))
@@ -116,7 +111,7 @@ def _temper(
     scores, rise = np.fmax(scores - np.fmax.reduce(scores), -1e9), 1 - power
     while True:
         shares = np.exp(np.maximum(rise * scores + base, -35))
-        if (ess := shares.sum() ** 2 / (shares @ shares)) >= count / 2:
+        if (ess := shares.sum() ** 2 / (shares @ shares)) >= count / 2 or rise < 1e-12:
             running = np.cumsum(shares, dtype=float)
             index = running.searchsorted(evenly(running[-1], count, rng.random()))
             return 1.0 if rise == 1 - power else power + rise, index, float(ess)

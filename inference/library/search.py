@@ -112,11 +112,8 @@ class Search:
         sample = yield from self._move(group, rough, shares, count, effort, rng)
         # It takes more entries where some stay put, or where scores are a poor guide to the weights.
         if _CURABLE < sample.ess(effort.num_draws) < min(effort.ess, MIN_ESS):
-            return (
-                yield from self._move(
-                    group, rough, shares, 4 * count, effort._replace(max_rounds=effort.max_rounds // 2), rng
-                )
-            )
+            briefer = effort._replace(max_rounds=effort.max_rounds // 2)
+            return (yield from self._move(group, rough, shares, 4 * count, briefer, rng))
         return sample
 
     def _move(
