@@ -59,12 +59,16 @@ class Particles:
         Each fold's reference comes from the others. One that had seen a rare particle would drive it away.
         """
         folds, walks = np.split(self.normals, _FOLDS), []
-        settings = *np.array([self.power, self.tilt, self._step_size], np.float32), np.int32(num_steps)
+        (power, tilt, size), steps = (
+            np.array([self.power, self.tilt, self._step_size], "f"),
+            np.int32(num_steps),
+        )
         for at, fold in enumerate(folds):
             reference = moves.Reference.of(np.vstack(folds[:at] + folds[at + 1 :]))
             batches = (np.ascontiguousarray(own.T) for own in np.split(fold, len(fold) // moves.BATCH))
             walks += [
-                moves.Walk(own, reference, *settings, moves.places(rng, own), *rough) for own in batches
+                moves.Walk(own, reference, power, tilt, size, steps, moves.places(rng, own), *rough)
+                for own in batches
             ]
         return walks
 
