@@ -8,13 +8,15 @@ _SHARP, _WINDOW = 0.2, 1.25
 _ERRORS = 3.2  # standard ones, by which it must pass that
 # The curve's sum of squares over the noise's variance, from which even a slight bend shows.
 _PRECISE = 3e4
+_FEW_PLACES = 20
 
 
 def shows_detail(cells: np.ndarray, y: np.ndarray, weights: np.ndarray) -> bool:
     """`cells` is each row's place among the few knots. Only means by place count, so summaries do as rows."""
     places, at = np.unique(cells, return_inverse=True)
-    if len(places) < 3:
-        return False
+    # So few means cannot tell noise from change, and two in one cell would fix the curve between them.
+    if len(places) <= _FEW_PLACES:
+        return bool(np.any(np.diff(places) < _WINDOW))
     means, weights = np.bincount(at, weights * y) / (totals := np.bincount(at, weights)), totals
     means = means - np.average(means, weights=weights)
     # The noise shows in how far each mean lies from the line through its neighbours.
@@ -35,4 +37,4 @@ def shows_detail(cells: np.ndarray, y: np.ndarray, weights: np.ndarray) -> bool:
     is_sharp = np.any(
         abs(after - before) - _ERRORS * np.sqrt(noise[close] * (first + second)) > _SHARP * reach
     )
-    return bool(is_sharp or (len(middles) > 16 and weights @ means**2 > _PRECISE * squares.mean()))
+    return bool(is_sharp or weights @ means**2 > _PRECISE * squares.mean())

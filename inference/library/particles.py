@@ -15,7 +15,7 @@ _DRIFT = 0.15
 # The score and the length scale, which are not the curve, may have this many times its Monte Carlo variance.
 _LENIENCE = 2
 # Rough curves fit well only late, and are hard to reach, so until then they are favoured.
-_TILT = 0.5
+_TILT = 0.75
 
 
 class Particles:

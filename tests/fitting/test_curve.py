@@ -124,12 +124,12 @@ def test_too_few_draws_warn_and_say_what_to_do(fit):
 
 
 @pytest.mark.slow
-def test_a_default_fit_samples_on_and_warns_only_at_the_cap(fit, monkeypatch):
-    monkeypatch.setattr(mcmc, "NUM_SAMPLES", 20)
-    assert ess_and_r_hat(fit_quietly(*make_data(200)).draws(GRID))[0].min() > 400
-    monkeypatch.setattr(mcmc, "_MOST_SAMPLES", 40)
+def test_chains_sample_on_and_warn_only_at_the_cap(monkeypatch):
+    monkeypatch.setitem(mcmc.PLANS, "elliptical", mcmc.Plan("elliptical", 200, 20))
+    assert ess_and_r_hat(fit_quietly(*make_data(200), num_warmup=200).draws(GRID))[0].min() > 400
+    monkeypatch.setattr(mcmc, "MOST_SAMPLES", 40)
     with pytest.warns(cgp.ConvergenceWarning, match="after 40 draws"):
-        fit_quietly(*make_data(200))
+        fit_quietly(*make_data(200), num_warmup=200)
 
 
 def test_the_options_are_spelt_out_for_help():

@@ -19,11 +19,16 @@ def test_a_clear_jump_gets_all_knots(seed, count, place):
     assert num_knots(x, (x > place) + 0.05 * np.random.default_rng(seed).normal(size=count)) == 64
 
 
-@pytest.mark.parametrize("count", [12, 100, 1000])
+@pytest.mark.parametrize("count", [25, 100, 1000])
 def test_smooth_curves_seldom_do(count):
     rng = np.random.default_rng(count)
     counts = [num_knots(x, rng.normal(np.tanh(3 * x), 0.05 + 0.2 * x)) for x in rng.random((40, count))]
     assert counts.count(32) >= 34
+
+
+def test_few_doses_do_if_two_would_share_a_cell():
+    y = [70, 20, 2, 0, 1]
+    assert (num_knots([1, 3, 10, 30, 100], y), num_knots([0, 25, 50, 75, 100], y)) == (64, 32)
 
 
 def test_precise_data_and_few_doses_under_a_link_do():
